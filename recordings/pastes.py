@@ -18,6 +18,7 @@ UNSHOWN = "pasted text\n"
 ELLIPSIS = ">...."
 _PASTED = re.compile(r"pasted((?: [0-9]{1,6})+)")
 _LINE_END = re.compile(rb"\r\n?|\n")
+_LINE = re.compile(rb"\S[^\r\n]*+")
 _BRACKETED, _BRACKETED_END = b"\x1b[200~", b"\x1b[201~"
 _STYLE = re.compile(rb"\x1b\[[0-9;]*m")
 _LARGEST_SCREEN = 32 * 1024
@@ -49,11 +50,14 @@ class PasteTracker:
 
     def typed(self, data: bytes) -> bool:
         """Notes input, and returns whether a `TYPING` marker is due."""
-        *lines, rest = _LINE_END.split(self._rest + data)
-        is_key = len(data) <= 4 and not lines
+        text = self._rest + data
+        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        rest, first = text[end:], _LINE_END.search(text, 0, end)
+        is_key = len(data) <= 4 and not first
         continues = bool(self._rest or self._awaited) and not is_key
-        if _BRACKETED not in data and (continues or len(lines) + bool(rest) > 1):
-            self._awaited.extend(islice(filter(None, map(bytes.strip, lines)), _MOST_LINES - len(self._awaited)))
+        if _BRACKETED not in data and (continues or (first and first.end() < len(text))):
+            lines = islice(_LINE.finditer(text, 0, end), _MOST_LINES - len(self._awaited))
+            self._awaited.extend(line[0].rstrip() for line in lines)
             self._rest = rest[-_LONGEST_LINE:]
         else:
             continues, self._rest = False, b""

@@ -45,7 +45,6 @@ class MaskedOutput:
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = ZmodemTracker()
         self._pastes, self._tall_paste = PasteTracker(), TallPasteTracker()
-        self._redact = checks.log.redact
         self._said: set[str] = set()
         self._spoiled: str | None = None
         self._withheld: Withheld | None = None
@@ -61,6 +60,18 @@ class MaskedOutput:
     def spoiled(self) -> str | None:
         """Why the output, which was a file, is not exact."""
         return self._spoiled or self._outputs[False].spoiled or self._outputs[True].spoiled
+
+    def slice_size(self, data: bytes, start: int, stderr: bool) -> int:
+        return self._outputs[stderr].slice_size(data, start)
+
+    def unshown_paste(self, data: bytes) -> str | None:
+        """The paste, not yet masked, of which this output leaves out the start."""
+        return self._tall_paste.unshown(data) if self._cast else None
+
+    def paste(self, text: str) -> None:
+        """Records such a paste, which is already masked."""
+        if self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, UNSHOWN + text)
 
     def feed(self, data: bytes, stderr: bool) -> bytes:
         if self._withheld:
@@ -151,8 +162,6 @@ class MaskedOutput:
     def _on_terminal(self, output: MaskedStdStream, data: bytes) -> bytes:
         if (label := self._pastes.echoed(data)) and self._cast:
             self._cast.marker(self._clock.monotonic() - self._began, label)
-        if (paste := self._tall_paste.unshown(data)) and self._cast:
-            self._cast.marker(self._clock.monotonic() - self._began, UNSHOWN + self._redact(paste))
         if not self._zmodem.feed(data):
             return output.feed(data)
         before = output.hidden

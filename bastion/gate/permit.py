@@ -131,7 +131,7 @@ class Permit:
             end = outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary)
             self._log.record(self.number, end=end)
         self._on_finish(self)
-        if self._sink:
+        if self._sink or self._behind:
             self._log.closing.start(self._close(self._sink, facts))
         else:
             self._log_end(facts)
@@ -145,8 +145,14 @@ class Permit:
             return {"outcome": "failed", "withheld": True, "refused": refusal.code, **why}
         return {"refused": partial.code} if partial and str(partial) in (outcome.reason or "") else {}
 
-    async def _close(self, sink: RecordingSink, facts: dict[str, object]) -> None:
-        self._log_end(facts | await self._recorder.close(sink, self._cast))
+    @property
+    def _behind(self) -> StreamResult | None:
+        return self._result if isinstance(self._result, StreamResult) and self._result.is_behind else None
+
+    async def _close(self, sink: RecordingSink | None, facts: dict[str, object]) -> None:
+        if result := self._behind:
+            facts |= await result.catch_up()
+        self._log_end(facts | (await self._recorder.close(sink, self._cast) if sink else {}))
 
     def _log_end(self, facts: dict[str, object]) -> None:
         self._log.note("action.end", step=self.number, recording=self._recording, **facts)

@@ -11,6 +11,7 @@ from bastion.policy.model import MOST_ALERTS, Rule, unbroken
 from protocols.shell.command_line import ASSIGNMENT, simple_commands
 from protocols.shell.inert import is_unfinished
 from protocols.sql.inert import likely_syntax
+from protocols.transport.streams import CHUNK
 from recordings.commands import MAX_COMMAND
 
 WITHHELD = "[a line that may be a password is left out]\n"
@@ -42,7 +43,7 @@ def _lines_taken(line: str) -> int:
 class ScriptRecorder:
     """A script on standard input, which is recorded masked and read by the rules that alert. It may be cut anywhere.
 
-    Rules read the script as it was sent, and go on past the target's `record` limit.
+    Rules read the script as it was sent, and go on past the target's `record` limit. One thread at a time may use it.
     """
 
     def __init__(self, policy: SessionPolicy, log: SessionLog, step: Step, record: Callable[[str], None]) -> None:
@@ -62,11 +63,31 @@ class ScriptRecorder:
         # The lines of the command or statement that the rules have yet to read, and what an alert may say of them.
         self._command = self._quotable = ""
         self._alerts: Counter[str] = Counter()
+        # What has been read and not yet reported: texts to record, and alerts with their rules' ids.
+        self._texts: list[str] = []
+        self._due: list[tuple[str, str]] = []
         self._first = True
         self._passwords_next = 0
         self._cut = self._ended = False
 
-    def feed(self, data: bytes, *, last: bool) -> None:
+    @property
+    def held(self) -> int:
+        """About how many earlier bytes the next `read` may have to work on."""
+        return len(self._open) + len(self._unfinished) + len(self._masked) + len(self._command)
+
+    def read(self, data: bytes, last: bool) -> Callable[[], None]:
+        """Does the costly part, which needs no loop. Returns the function that records the text and alerts."""
+        self._read(data, last)
+        return self._report
+
+    def _report(self) -> None:
+        texts, alerts, self._texts, self._due = self._texts, self._due, [], []
+        for text in texts:
+            self._record(text)
+        for rule, text in alerts:
+            self._log.alert(rule, self._action, self._step, text=text, source="script")
+
+    def _read(self, data: bytes, last: bool) -> None:
         rules = self._policy.access.alerts_on_text(self._action)
         if self._ended or (self._cut and not rules):
             return
@@ -118,7 +139,8 @@ class ScriptRecorder:
 
     def _store_stream(self, data: bytes, last: bool) -> None:
         """The stream finds values that span lines. The text is cut only after masking, so that none is halved."""
-        masked = self._masked + (self._stream.close(data) if last else self._stream.feed(data))[1]
+        stored = [self._stream.feed(data[start : start + CHUNK])[1] for start in range(0, len(data), CHUNK)]
+        masked = b"".join([self._masked, *stored, self._stream.close()[1] if last else b""])
         end = len(masked) if last else masked.rfind(b"\n") + 1
         if len(masked) - end > _LONGEST_LINE:
             end = masked.rfind(b" ", end) + 1 or len(masked)
@@ -133,7 +155,7 @@ class ScriptRecorder:
         text = kept.decode(errors="ignore")
         if self._cut:
             text += CUT if text[-1:] in ("", "\n") else "\n" + CUT
-        self._record(text)
+        self._texts.append(text)
 
     def _is_complete(self, line: str) -> bool:
         if len(self._command) > _LONGEST_STATEMENT:
@@ -150,4 +172,4 @@ class ScriptRecorder:
             if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(command):
                 self._alerts[rule.id] += 1
                 text = self._log.redact(join(quotable), likely_syntax(quotable))[:MAX_COMMAND]
-                self._log.alert(rule.id, self._action, self._step, text=text, source="script")
+                self._due.append((rule.id, text))

@@ -5,7 +5,7 @@ from functools import partial
 from bastion.gate.exemptions import Exemptions
 from bastion.masking import Masker, MaskingStream
 from bastion.masking.fingerprints import ShownMasks
-from bastion.masking.formats import HEAD_BYTES, FileFormat, FileKind, FormatSniffer, PatchSplitter
+from bastion.masking.formats import HEAD_BYTES, FileFormat, FileKind, FormatSniffer, PatchSplitter, patch_slice_size
 from bastion.masking.mosh import MoshKeyMasker
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT
 from protocols.contract import Code, Withheld
@@ -101,6 +101,14 @@ class MaskedStdStream:
         self._size = width, height
         if self._stream:
             self._stream.resize(width, height)
+
+    def slice_size(self, data: bytes, start: int) -> int:
+        """How many of the bytes from `start` on `feed` can take in a few milliseconds. It must be given them next."""
+        if self.exact and not self._recorded:
+            return len(data) - start
+        if not self._terminal and (self._patch or self.in_head):
+            data, start = data[start : start + patch_slice_size(data, start, in_patch=bool(self._patch))], 0
+        return self._open().slice_size(data, start)
 
     def feed(self, data: bytes) -> bytes:
         """Raises Withheld, as `release` and `close` do."""

@@ -1,5 +1,8 @@
+import asyncio
 import contextlib
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 from bastion.gate import attribution
 from bastion.gate.exemptions import Exemptions
@@ -8,7 +11,13 @@ from bastion.gate.recorder import terminal_size
 from bastion.gate.result_checks import ResultChecks
 from bastion.gate.script import ScriptRecorder
 from protocols.contract import Action, Refused
+from protocols.transport.pacing import in_thread
 from recordings.cast import CastWriter
+
+# Even the costliest text takes only a few milliseconds for so many bytes. Each piece counts as some more.
+_FEW, _PIECE = 256, 64
+# It does the costly part of recording some input, and returns the rest, which must run on the loop.
+_Reading = Callable[[], Callable[[], None]]
 
 
 class StreamResult:
@@ -26,6 +35,9 @@ class StreamResult:
         self._script: ScriptRecorder | None = None
         self._size = terminal_size(checks.step.action)
         self._counted: Counter[str] = Counter()
+        self._since_turn = 0
+        # The reading of input that is under way in a thread. It goes on if the pump is cancelled.
+        self._reading: asyncio.Task[None] | None = None
 
     def _open(self) -> MaskedOutput:
         self._output = self._output or MaskedOutput(self._checks, self._exemptions, self._cast, self._began)
@@ -51,14 +63,37 @@ class StreamResult:
         checks = self._checks
         checks.touch()
         with checks.fail_closed():
-            shown = self._open().feed(data, stderr)
-            attribution.in_stream(checks.subjects, self._open().identifiers)
-        if checks.has_many_subjects:
-            checks.log_subjects(self.found)
+            output = self._open()
+            if paste := output.unshown_paste(data):
+                await self._read(len(paste), lambda: partial(output.paste, checks.log.redact(paste)))
+        shown, start = [], 0
+        while start < len(data):
+            if self._since_turn > _FEW:
+                self._since_turn = 0
+                await asyncio.sleep(0)
+            with checks.fail_closed():
+                size = output.slice_size(data, start, stderr)
+                shown.append(output.feed(data[start : start + size], stderr))
+                attribution.in_stream(checks.subjects, output.identifiers)
+            start += size
+            self._since_turn += size + _PIECE
+            if checks.has_many_subjects:
+                checks.log_subjects(self.found)
         if checks.step.tracker.watched:
             await self._count()
         await checks.save_fingerprints()
-        return shown
+        return b"".join(shown)
+
+    async def _read(self, size: int, reading: _Reading) -> None:
+        async def apart() -> None:
+            (await in_thread(reading))()
+
+        if size <= _FEW:
+            reading()()
+        else:
+            self._reading = asyncio.create_task(apart())
+            await asyncio.shield(self._reading)
+            self._reading = None
 
     async def _count(self) -> None:
         """A stream has no rows, so its rules count values, and can only alert."""
@@ -75,14 +110,14 @@ class StreamResult:
         with self._checks.fail_closed():
             self._open().typed(data)
 
-    def piped(self, data: bytes, *, last: bool = False) -> None:
+    async def piped(self, data: bytes, *, last: bool = False) -> None:
         checks = self._checks
         if checks.step.action.script and (data or self._script):
             with checks.fail_closed():
-                self._script = self._script or ScriptRecorder(
+                self._script = script = self._script or ScriptRecorder(
                     checks.policy, checks.log, checks.step, self._open().script
                 )
-                self._script.feed(data, last=last)
+                await self._read(len(data) + script.held, partial(script.read, data, last))
 
     def resize(self, width: int, height: int) -> None:
         if (width, height) != self._size:
@@ -96,14 +131,29 @@ class StreamResult:
             with contextlib.suppress(Refused), self._checks.fail_closed():
                 self._output.remask(self._checks.policy.masker)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether input has yet to be recorded that `finish` leaves to `catch_up`, since it may take long."""
+        return self._reading is not None or bool(self._script and self._script.held > _FEW)
+
+    async def catch_up(self) -> dict[str, object]:
+        """Records that input, unless masking or the disk has failed. Returns the facts of the end that it changes."""
+        with contextlib.suppress(Exception):
+            await (self._reading or asyncio.sleep(0))
+        if self._script is None:
+            return {}
+        with contextlib.suppress(Exception):
+            await self._read(self._script.held, partial(self._script.read, b"", True))
+        return self._script.facts()
+
     def finish(self) -> dict[str, object]:
         """Records what was still buffered, unless masking or the disk has failed. Returns the facts of the end."""
         checks, output = self._checks, self._output
         if output is None:
             return {}
-        if self._script:
+        if self._script and not self.is_behind:
             with contextlib.suppress(Exception):
-                self._script.feed(b"", last=True)
+                self._script.read(b"", True)()
         with contextlib.suppress(Exception):
             output.release(last=True)
         if checks.step.tracker.watched:

@@ -7,18 +7,20 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
 
-from bastion.masking import escapes, wrapped_cells
-from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
-from bastion.masking.detectors.contract import Span, ValueSource
+from bastion.masking import escapes, spans
+from bastion.masking.detectors import BUILT_IN, KINDS, custom, lexicon, phone
+from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.detectors.secrets.connections import URL_PASSWORD_AS_EMAIL
 from bastion.masking.fake.stand_ins import StandIns, strictest
 from bastion.masking.layouts import Labelling, Layouts
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
+from bastion.masking.slicer import LARGEST, Slicer
 from bastion.masking.spellings import SPELLINGS, with_spellings
 from bastion.masking.stream import MaskingStream
 from bastion.masking.styles import HIDDEN, Styles
 from bastion.masking.tracker import ValueTracker
+from bastion.masking.wrapped_cells import RULES, with_wrapped_cells
 
 # Where a value starts and ends, and its kind.
 Found = tuple[int, int, str]
@@ -32,7 +34,10 @@ class Masker:
         self.plan = plan
         self._key = key
         self._styles = Styles(plan, key)
-        self._tracker = partial(ValueTracker, scanner, sources, self._styles)
+        kinds = frozenset[str]().union(*(source.kinds for source in sources))
+        self._tracker = partial(ValueTracker, scanner, with_wrapped_cells(scanner, sources), kinds, self._styles)
+        # The kinds of which a value becomes something else than stars.
+        self._styled_kinds = frozenset(kind for kind, _ in plan.styles if self._styles.style(kind) != "redact")
         self._scanner = scanner
         self._sources = sources
         # This is None if some source has no triggers, since every text must then be searched.
@@ -76,7 +81,12 @@ class Masker:
         """The copy for storage: every kind is masked, revealed or not, with one `*` a code point."""
         # Command lines may contain lone surrogates, and must come back as they were.
         data = text.encode(errors="surrogatepass")
-        return text if self._is_clear(data) else self.stream(False).close(data)[1].decode(errors="surrogatepass")
+        if self._is_clear(data):
+            return text
+        # In blocks, a long text needs little memory, and a thread that works on it lets the others run.
+        stream, last = self.stream(False), max(len(data) - 1, 0) // LARGEST * LARGEST
+        blocks = [stream.feed(data[start : start + LARGEST])[1] for start in range(0, last, LARGEST)]
+        return b"".join([*blocks, stream.close(data[last:])[1]]).decode(errors="surrogatepass")
 
     def text(self, text: str, counts: Counter[str] | None = None) -> str:
         """A whole text, such as an error or a JSON string, as the user may see it."""
@@ -91,16 +101,20 @@ class Masker:
         tracker.read(data, lambda: None, final=True)
         if counts is not None:
             counts.update(tracker.counts)
-        return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in _distinct(spans))
+        return spans.distinct(tracker.taken)
 
     def find_in_slices(self, slices: Iterable[bytes]) -> Iterator[list[Found]]:
-        """What `find` gives for a long text, in order: a list after each slice, and one more after the last."""
+        """What `find` gives for a long text, in order: a list after each few milliseconds of work.
+
+        The slices may have any size, since a costly one is cut further.
+        """
         if not self._sources:
             return
         tracker, given = self._tracker(terminal=False), 0
-        for data, final in chain(((each, False) for each in slices), [(b"", True)]):
+        pieces = chain.from_iterable(map(Slicer(tracker).slices, slices))
+        for data, final in chain(((each, False) for each in pieces), [(b"", True)]):
             tracker.read(data, lambda: None, final=final)
-            found = sorted((*span, kind) for kind, spans in tracker.taken.items() for span in _distinct(spans))
+            found = spans.distinct(tracker.taken)
             certain = tracker.end if final else tracker.certain(tracker.kinds)
             # A value that ends past what is certain may yet be merged with another.
             limit = max(given, min([certain, *(start for start, end, _ in found if end > certain)]))
@@ -109,12 +123,7 @@ class Masker:
 
     def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
         """Masks each value that is not revealed, in its kind's style. Overlapping values of two kinds are redacted."""
-        pieces, done = [], 0
-        for start, end, kinds in _merged([value for value in found if value[2] not in self.plan.reveal]):
-            value = data[start:end].decode(errors="surrogateescape")
-            pieces += [data[done:start], self._styled(kinds, value).encode(errors="surrogateescape")]
-            done = end
-        return b"".join(pieces) + data[done:]
+        return spans.masked(data, found, self.plan.reveal, self._styled_kinds, self._styled)
 
     def _styled(self, kinds: Collection[str], value: str) -> str:
         return self._styles.apply(min(kinds), value) if len(kinds) == 1 else "*" * len(value)
@@ -142,6 +151,7 @@ class FakingMasker(Masker):
         super().__init__(scanner, sources, plan, key)
         self.stand_ins = StandIns(key)
         self._faked = plan.faked
+        self._styled_kinds |= plan.faked
 
     def fakes(self, kinds: Collection[str]) -> bool:
         return bool(kinds) and self._faked.issuperset(kinds)
@@ -153,31 +163,6 @@ class FakingMasker(Masker):
         if not self.fakes([kind]):
             return super().field(kind, value)
         return value if self.allows(kind, value) else self.stand_ins.text(kind, value)
-
-
-def _distinct(spans: list[Span]) -> list[Span]:
-    """Two finders may find one value."""
-    distinct: list[Span] = []
-    for start, end in sorted(spans):
-        if distinct and start < distinct[-1][1]:
-            distinct[-1] = distinct[-1][0], max(end, distinct[-1][1])
-        else:
-            distinct.append((start, end))
-    return distinct
-
-
-def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
-    """Merges the values that overlap."""
-    first = last = 0
-    kinds: set[str] = set()
-    for start, end, kind in found:
-        if kinds and start >= last:
-            yield first, last, kinds
-            kinds = set()
-        first, last = (first, max(last, end)) if kinds else (start, end)
-        kinds.add(kind)
-    if kinds:
-        yield first, last, kinds
 
 
 def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]]:
@@ -208,7 +193,12 @@ class Engine:
     def __init__(self, widest: MaskPlan | None = None) -> None:
         widest = widest or MaskPlan(KINDS)
         compiled, layouts = {name: make() for name, make in _parts(widest).items()}, Layouts(widest)
-        scanner = Scanner(chain([SPELLINGS, wrapped_cells.RULES], *compiled.values(), layouts.sources))
+        scanner = Scanner(chain([SPELLINGS, RULES], *compiled.values(), layouts.sources))
+        # These take a tenth of a second to load, which no session should wait for.
+        if "phone" in widest.detect:
+            phone.country_lengths()
+        if not widest.detect.isdisjoint({"name", "address"}):
+            lexicon.entries()
         own_key = os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:

@@ -10,6 +10,8 @@ import re
 _PARAMETERS = rb"\[[<=>?]?\d{0,5}(?:[;:]\d{0,5}){0,31}[ !\"$']?"
 
 TOKEN = re.compile(rb"(\x1b(?:%b[@-~]|[()][0-2AB]|[78=>DEHMPXck\[\\\]^_])|\x08 \x08|\x08|\x0e|\x0f)" % _PARAMETERS)
+# The commonest tokens, which change only how text looks.
+STYLE = re.compile(rb"\x1b(?:\[[\d;]{0,5}(?:;\d{0,5}){0,16}[mK]|\(B)")
 ERASERS = (b"\x08", b"\x08 \x08")
 
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(?:%b|[()])?" % _PARAMETERS)
@@ -30,6 +32,13 @@ def split(data: bytes, *, final: bool) -> tuple[list[bytes], bytes]:
     if not final and not rest and len(parts) > 1 and parts[-2] == b"\x08" and parts[-1] in (b"", b" "):
         return parts[:-2], parts[-2] + parts[-1]
     return parts, rest
+
+
+def finished(data: bytes) -> bytes:
+    """The same bytes without an end that more could make a token or a character, or a longer token."""
+    if rest := _unfinished(data):
+        return data[: -len(rest)]
+    return b"".join(split(data, final=False)[0]) if 0x08 in data[-2:] else data
 
 
 def _unfinished(data: bytes) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import groupby
+from itertools import groupby, islice
 
 
 class FileKind(IntEnum):
@@ -179,6 +179,17 @@ _IN_PATCH = re.compile(
 _AFTER_HUNK = re.compile(rb"\\|--- ")
 _HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _LINE_START = 64
+_PATCH_OPENING = re.compile(b"\n(?:%b)" % b"|".join(map(re.escape, _OPENS_PATCH)))
+_PATCH_BYTES, _PATCH_OPENINGS = 4096, 8
+
+
+def patch_slice_size(data: bytes, start: int, *, in_patch: bool) -> int:
+    """How many bytes from `start` on to take at once. Each line of a patch costs, and each hunk may begin a stream."""
+    if not (in_patch or _PATCH_OPENING.search(data, start, start + HEAD_BYTES + _OVERLAP)):
+        return len(data) - start
+    end = min(len(data), start + _PATCH_BYTES)
+    later = islice(_PATCH_OPENING.finditer(data, start + 1, end), _PATCH_OPENINGS, None)
+    return next((found.start() for found in later), end) - start
 
 
 class PatchSplitter:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bastion.masking.decoding import decoded
 from bastion.masking.detectors import email
-from bastion.masking.detectors.cpf import is_cpf
+from bastion.masking.detectors.checks import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS
 from protocols.transport import large
 

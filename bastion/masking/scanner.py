@@ -1,3 +1,4 @@
+import contextlib
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -7,8 +8,10 @@ from typing import Any
 import hyperscan
 
 from bastion.masking.detectors.contract import Span, ValueSource
+from bastion.masking.spans import HitCollector, note
 
 _END = itemgetter(1)
+_MANY_HITS = 3000
 
 
 class Scanner:
@@ -16,23 +19,32 @@ class Scanner:
 
     def __init__(self, sources: Iterable[ValueSource]) -> None:
         groups = defaultdict(list)
-        for source in sources:
+        by_key = {source.scan_key: source for source in sources}
+        self._refine = {key: source.refine for key, source in by_key.items() if source.refine}
+        for source in by_key.values():
             if source.triggers:
                 groups[source.scanned_apart].append(source)
         self._databases = [_Database(group) for group in groups.values()]
 
     def find(self, text: bytes) -> Mapping[object, list[Span]]:
         """Each source's hits by its `scan_key`, in order of their ends."""
-        hits: defaultdict[object, list[Span]] = defaultdict(list)
+        return self._find(text, 0, -1)
 
-        def note(trigger: int, start: int, end: int, flags: int, keys: Any) -> None:
-            hits[keys[trigger]].append((start, end))
+    def find_few(self, text: bytes, start: int) -> Mapping[object, list[Span]] | None:
+        """The same, or None as soon as there prove to be thousands after `start`."""
+        with contextlib.suppress(hyperscan.ScanTerminated):
+            return self._find(text, start, _MANY_HITS)
+        return None
 
+    def _find(self, text: bytes, start: int, most: int) -> Mapping[object, list[Span]]:
+        hits: dict[object, list[Span]] = {}
         for database in self._databases:
-            database.scan(text, note, database.keys)
-        # Hyperscan does not promise an order.
-        for spans in hits.values():
-            spans.sort(key=_END)
+            database.scan(text, note, collector := HitCollector(hits, database.keys, start, most))
+            for spans in () if collector.is_ordered() else hits.values():
+                spans.sort(key=_END)
+        for key, refine in self._refine.items():
+            if key in hits:
+                hits[key] = refine(text, hits[key])
         return hits
 
     def hits(self, text: bytes, among: Container[object]) -> bool:
@@ -60,12 +72,12 @@ class _Database:
             flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source, _ in triggers],
         )
 
-    def scan(self, text: bytes, note: Callable[[int, int, int, int, Any], None], context: object) -> None:
+    def scan(self, text: bytes, on_hit: Callable[[int, int, int, int, Any], bool | None], context: object) -> None:
         # Scratch space serves one scan at a time.
         scratch: hyperscan.Scratch | None = getattr(self._thread, "scratch", None)
         if scratch is None:
             scratch = self._thread.scratch = hyperscan.Scratch(self._database)
-        self._database.scan(text, match_event_handler=note, context=context, scratch=scratch)
+        self._database.scan(text, on_hit, 0, context, scratch)
 
 
 def _note(trigger: int, start: int, end: int, flags: int, found: Any) -> None:

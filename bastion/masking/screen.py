@@ -4,6 +4,7 @@ Most output only adds lines, which the stream's own text shows as they are. Thos
 just the unfinished line. The whole screen is kept from when a program takes it over until lines scroll by again.
 """
 
+import math
 import re
 from collections.abc import Container, Iterator, Sequence, Set
 from itertools import compress, count
@@ -19,9 +20,9 @@ from bastion.masking.screen_text import SENT, ScreenText
 _FOLDS = (40, 60, 72, 80)
 _HALF = re.compile(rb"(?:\d[ ./-]?|@[\w.-]*+)\Z")
 _ENDING = 40
-_STYLE = re.compile(rb"\x1b(?:\[[\d;]{0,5}(?:;\d{0,5}){0,16}[mK]|\(B)")
 _NOT_PLAIN = re.compile(rb"[\x1b\x08\x0e\x0f]|\r[^\r\n]")
 _CONTROLS = re.compile(rb"([\x00-\x1f\x7f])")
+_REST_OF_CHARACTER = re.compile(rb"[\x80-\xbf]{0,3}")
 _MODES = re.compile(rb"\x1b\[\?(?:1|47|1047|1049)[hl]")
 _REVERSE = re.compile(rb"\x1b\[(?:\d?;)*7(?:;[\d;]*)?m")
 _NOT_REVERSE = re.compile(rb"\x1b\[(?:0*|27)(?:;[\d;]*)?m")
@@ -32,6 +33,8 @@ _BORDERS = "│┃║├┤┼"
 # The same in the character set for drawing lines.
 _DRAWN_BORDERS = "xtun"
 _TOKENS_PER_SCAN = 512
+# A long text is printed in pieces, so that reading can stop inside it. Between margins each wrap moves every row.
+_PIECE, _PIECE_IN_MARGINS = 512, 16
 
 
 class Screen:
@@ -63,9 +66,28 @@ class Screen:
             self._grid, self._at_line_start = grid, False
             self._widths = self._fold_widths()
 
-    def read(self, data: bytes, *, final: bool) -> Iterator[None]:
-        """Takes whole tokens and characters. It pauses wherever the text so far should be scanned, to bound it."""
-        lines, done, tokens, offset = data.split(b"\n"), 0, 0, self.text.end
+    def read(self, data: bytes, *, final: bool, effort: float = math.inf) -> Iterator[None]:
+        """Takes whole tokens and characters. It pauses wherever the text so far should be scanned, to bound it.
+
+        It stops early once it has spent `effort`, and `text.end` then says how far it got.
+        """
+        text, limit = self.text, self.text.effort + effort
+        for steps, offset in enumerate(self._steps(data), 1):
+            if text.effort > limit:
+                text.end = offset
+                break
+            if steps % _TOKENS_PER_SCAN == 0:
+                yield
+        else:
+            text.end += len(data)
+        if final:
+            text.rest(self._grid)
+        text.trim()
+        yield
+
+    def _steps(self, data: bytes) -> Iterator[int]:
+        """Yields the offset after each token, each piece of text and each line feed that it has carried out."""
+        lines, done, offset = data.split(b"\n"), 0, self.text.end
         wanted = self._not_plain(data, lines) if len(lines) > 1 else []
         for number in [*wanted, len(lines) - 1]:
             while done <= number:
@@ -76,22 +98,31 @@ class Screen:
                 done += 1
                 self._at_line_start &= not line
                 for place, part in enumerate(escapes.TOKEN.split(line) if escapes.has_tokens(line) else [line]):
-                    if place % 2:
-                        self.text.reached(offset)
-                        self._token(part)
-                    elif part:
-                        self._print(part, offset)
-                    offset += len(part)
-                    if (tokens := tokens + 1) % _TOKENS_PER_SCAN == 0:
-                        yield
+                    for piece in (part,) if place % 2 or len(part) <= _PIECE_IN_MARGINS else self._pieces(part):
+                        if place % 2:
+                            self.text.reached(offset)
+                            self._token(piece)
+                        elif piece:
+                            self._print(piece, offset)
+                        offset += len(piece)
+                        self.text.effort += 4 + len(piece)
+                        yield offset
                 if done < len(lines):
                     self._line_feed()
+                    self._moved_rows()
                     offset += 1
-        self.text.end = offset
-        if final:
-            self.text.rest(self._grid)
-        self.text.trim()
-        yield
+                    yield offset
+
+    def _pieces(self, text: bytes) -> Iterator[bytes]:
+        start, size = 0, _PIECE_IN_MARGINS if self._grid.has_margins else _PIECE
+        while start < len(text):
+            rest = _REST_OF_CHARACTER.match(text, start + size)
+            assert rest
+            yield text[start : (start := rest.end())]
+
+    def _moved_rows(self) -> None:
+        """Counts the effort of a step that may have touched every row."""
+        self.text.effort += self._grid.height * (2 if self._grid.has_margins else 0.5)
 
     def _fold_widths(self) -> frozenset[int]:
         return frozenset([self._grid.width, *(width for width in _FOLDS if width < self._grid.width)])
@@ -99,7 +130,7 @@ class Screen:
     def _not_plain(self, data: bytes, lines: list[bytes]) -> list[int]:
         """The numbers of the lines that may move the cursor, or are as long as a fold."""
         if 0x1B in data:
-            data = _STYLE.sub(b"", data)
+            data = escapes.STYLE.sub(b"", data)
             lines = data.split(b"\n")
         numbers: set[int] = set()
         returns, endings = data.count(b"\r"), data.count(b"\r\n")
@@ -179,6 +210,7 @@ class Screen:
                 text.close(grid)
             grid.control(token)
             text.moved(grid)
+            self._moved_rows()
 
     def _mode(self, token: bytes) -> None:
         text, grid = self.text, self._grid
@@ -195,6 +227,7 @@ class Screen:
             else:
                 self._modes.discard(mode)
             text.full_screen, self._lines = bool(self._modes), 0
+            self._moved_rows()
 
     def _print(self, data: bytes, offset: int) -> None:
         if self._skipping:
@@ -251,12 +284,14 @@ class Screen:
             if grid.x >= grid.margin:
                 if grid.has_margins:
                     self.text.close(grid)
+                    self._moved_rows()
                 grid.wrap()
             end, column = min(len(cells), done + self.text.room(grid)), grid.x
             grid.rows[grid.y].put(column, cells[done:end])
             grid.x += end - done
             self.text.drawn(column, offsets[done:end], highlighted=self._reverse)
             done, self._last = end, cells[-1]
+            self.text.effort += 10
 
 
 def _measured(text: str, offset: int) -> tuple[str, list[int]]:

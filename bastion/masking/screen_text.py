@@ -16,6 +16,7 @@ SENT = -1
 _ABOVE, _BELOW = 320, 80
 # Past so many rows in a block of the stream, none is read again, or a flood of small changes would stall the relay.
 _ROWS_PER_BLOCK, _BLOCK = 2048, 8192
+_BYTE_EFFORT, _ROW_EFFORT = 8, 30
 _BLANKS = " " + EMPTY
 _UNDECIDED = re.compile(r" *\d*")
 # What people have an editor draw at the start of a row that goes on from the one above.
@@ -35,6 +36,8 @@ class ScreenText:
         self.end = 0
         self.pieces: list[Values] = []
         """The pieces of values that were found at margins. The tracker takes them away."""
+        self.effort = 0.0
+        """The microseconds that drawing and searching may have taken so far, as a finder estimates them."""
         self._kinds = kinds
         self._text = bytearray(b"\n")
         self._offsets = [SENT]
@@ -93,8 +96,8 @@ class ScreenText:
                     runs.append((runs.pop()[0] if runs and runs[-1][1] == offset else offset, offset + 1))
         return runs
 
-    def starts(self, spans: list[Span]) -> list[int]:
-        return [offset for start, _ in spans if (offset := self._offsets[start]) != SENT]
+    def edges(self, spans: list[Span]) -> list[Span]:
+        return [(self._offsets[start], self._offsets[end - 1] + 1) for start, end in spans]
 
     def forget(self, count: int) -> None:
         self._text[: count + 1], self._offsets[: count + 1] = b"\n", [SENT]
@@ -119,6 +122,7 @@ class ScreenText:
             self.trim()
             sent = self._pending() - self._idle_from
             self._offsets[self._idle_from : self._idle_from + sent] = [SENT] * sent
+            self.effort += _BYTE_EFFORT * (len(self._text) - self._idle_from)
             self._idle_from = None
 
     def trim(self) -> None:
@@ -245,6 +249,7 @@ class ScreenText:
         self._row, self._y, self._drawn, self._read = grid.rows[y], y, self._left, None
         self._new = self._waiting.get(self._row) or [SENT] * grid.width
         self._rows += self.full_screen
+        self.effort += _ROW_EFFORT
 
     def _end_row(self) -> None:
         assert self._row
@@ -345,6 +350,7 @@ class ScreenText:
         return skipped
 
     def _add(self, cells: str, offsets: list[int]) -> None:
+        self.effort += 0 if self.is_idle else _BYTE_EFFORT * len(cells)
         if cells.isascii() and WIDE not in cells:
             self._text += cells.encode()
             self._offsets += offsets

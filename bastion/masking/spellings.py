@@ -18,6 +18,7 @@ from operator import attrgetter
 from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
 from bastion.masking.detectors import json_strings
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
+from bastion.masking.finders import Finders
 from bastion.masking.layouts.finder import SEPARATOR
 from bastion.masking.scanner import Scanner
 
@@ -26,6 +27,7 @@ _BEFORE = 400
 _LONGEST_SIGN = 32
 # More invisible characters in a row are a space, or one undecided letter could keep any number of them buffered.
 _MOST_INVISIBLE = 8
+_BYTE_EFFORT = 8
 _SIGN = re.compile(b"|".join(SIGNS))
 _IN_STRING = re.compile(rb'(?:[^"\\]++|\\.?)*+', re.DOTALL)
 _QUOTE = re.compile(rb'\\{0,7}+"|\\{1,8}+')
@@ -85,7 +87,7 @@ class _DecodingFinder(ValueFinder):
         self._restart()
 
     def _restart(self) -> None:
-        self._finders: list[tuple[object, ValueFinder]] = []
+        self._finders = Finders(self._scanner, self._sources)
         self._batches: list[_Batch] = []
         # The window on the decoded stream, and how much of that stream it has dropped.
         self._plain, self._plain_dropped = b"\n", 0
@@ -100,6 +102,13 @@ class _DecodingFinder(ValueFinder):
         self._position -= count
         self._dropped += count
 
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        """What the decoded lines will set off is not known yet, so each of their bytes counts as a costly one."""
+        ends = {end for _, end in hits}
+        if self._in_line:
+            ends.add(text.find(b"\n", start) + 1 or len(text) + 1)
+        return _BYTE_EFFORT * sum(end - max(start, text.rfind(b"\n", start, end - 1)) for end in ends)
+
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         limit = len(text) if final else max(unfinished(text), self._position)
         values: list[Values] = []
@@ -107,11 +116,11 @@ class _DecodingFinder(ValueFinder):
             continues = self._in_line
             if lines := self._lines(text, hits, limit):
                 self._decode(text, lines, continues)
-                values = self._mapped(text, self._scan(final))
+                values = self._mapped(text, self._finders.advance(self._plain, final))
                 self._forget()
         self._position = self.tail = limit
         if self._in_line:
-            undecided = min(finder.tail for _, finder in self._finders)
+            undecided = self._finders.tail(self._plain)
             if undecided < len(self._plain):
                 self.tail = self._start(undecided)[0]
         elif limit < len(text):
@@ -119,13 +128,7 @@ class _DecodingFinder(ValueFinder):
         return values
 
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
-        if not self._in_line:
-            return ()
-        plain = self._plain + b"\n"
-        found = self._scanner.find(plain)
-        waiting = [(key, finder) for key, finder in self._finders if finder.tail < len(self._plain)]
-        values = (each for key, finder in waiting for each in finder.tentative(plain, found.get(key, ())))
-        return self._mapped(closed, values)
+        return self._mapped(closed, self._finders.tentative(self._plain)) if self._in_line else ()
 
     def rewind(self, text: bytes) -> None:
         """Part of an escape may be gone, so the line is read anew. What that finds has been reported."""
@@ -204,22 +207,12 @@ class _DecodingFinder(ValueFinder):
                 self._invisible += 1
                 parts[place] = b" " * (self._invisible > _MOST_INVISIBLE)
 
-    def _scan(self, final: bool) -> list[Values]:
-        self._finders = self._finders or [(source.scan_key, source.finder()) for source in self._sources]
-        plain, closed = self._plain, self._plain + b"\n"
-        hits = self._scanner.find(closed)
-        return [
-            each for key, finder in self._finders for each in finder.advance(plain, closed, hits.get(key, ()), final)
-        ]
-
     def _forget(self) -> None:
-        if (spare := min(finder.keep_from for _, finder in self._finders) - 1) > 0:
+        if spare := self._finders.shift(self._plain):
             self._plain = b"\n" + self._plain[spare + 1 :]
             self._plain_dropped += spare
-            for _, finder in self._finders:
-                finder.shift(spare)
         # The next layer's tail moves back when an escape begins.
-        needed = self._plain_dropped + min(finder.tail for _, finder in self._finders) - CONTEXT
+        needed = self._plain_dropped + self._finders.tail(self._plain) - CONTEXT
         del self._batches[: max(bisect_right(self._batches, needed, key=_FIRST) - 1, 0)]
 
     def _start(self, index: int) -> tuple[int, int]:

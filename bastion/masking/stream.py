@@ -4,18 +4,23 @@
 user may not see, but can be flushed early, so `_stored <= _shown <= _sent` is always true.
 """
 
+from bisect import bisect_left
+from functools import partial
+from operator import itemgetter
+
 from wcwidth import wcwidth
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
 from bastion.masking.echo import ONE_KEY, EchoMatcher
 from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
+from bastion.masking.slicer import Slicer
+from bastion.masking.spans import paint
 from bastion.masking.tracker import ValueTracker
 
 # How long the end of the output is buffered in silence, in case the rest of a value follows.
 TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
-_STARS = bytes(byte if byte < 0x20 else ord("*") for byte in range(256))
 
 
 class MaskingStream:
@@ -31,6 +36,7 @@ class MaskingStream:
         self._hidden = tracker.kinds - reveal
         self._copies_identical = self._hidden == self._kinds and not tracker.partial
         self._tracker = tracker
+        self._slicer = Slicer(tracker)
         self._echo = EchoMatcher()
         self._usable = True
         self._bytes = b""  # The input from `_stored` on.
@@ -64,6 +70,13 @@ class MaskingStream:
     @property
     def buffered(self) -> int:
         return self._stored + len(self._bytes) - self._sent
+
+    def slice_size(self, data: bytes, start: int = 0) -> int:
+        """How many of the bytes from `start` on `feed` can take in a few milliseconds. It must be given them next."""
+        self._begin()
+        size = self._slicer.size(data, start)
+        self._usable = True
+        return size
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """Returns what can now be shown, and what can be stored."""
@@ -163,8 +176,10 @@ class MaskingStream:
 
     def _to_hide(self, values: list[Span]) -> list[Span]:
         (first, last), keys = self._echoed, self._echo.last_keys
+        # What starts after the echo and after what was released needs no look.
+        doubtful = len(values) if keys else bisect_left(values, max(last, self._released), key=itemgetter(0))
         hidden = []
-        for value in values:
+        for value in values[:doubtful]:
             start, end = value
             # Stars over the last keys of what the user is typing would hide nothing from them.
             if first <= start and end <= last and (start < self._shown or end - start <= ONE_KEY):
@@ -175,33 +190,11 @@ class MaskingStream:
                 self.slips += 1
                 self._slipped = start
             hidden.append(value)
-        return hidden
+        return hidden + values[doubtful:]
 
 
 def _paint(data: bytes, offset: int, values: list[Span], *, terminal: bool) -> bytes:
-    """Stars the values in `data`, which is at `offset` in its stream, but not the escapes and line breaks inside them.
-
-    The values are sorted. They may overlap or overhang.
-    """
-    if not values:
-        return data
-    plain = not escapes.has_tokens(data)
-    pieces = []
-    done = 0
-    for start, end in values:
-        start -= offset
-        end -= offset
-        if end <= done:
-            continue
-        if start > done:
-            pieces.append(data[done:start])
-            done = start
-        if not (value := data[done:end]):
-            break
-        pieces.append(value.translate(_STARS) if plain and value.isascii() else _stars(value, terminal))
-        done = end
-    pieces.append(data[done:])
-    return b"".join(pieces)
+    return paint(data, offset, values, escapes.has_tokens(data), partial(_stars, terminal=terminal)) if values else data
 
 
 def _stars(value: bytes, terminal: bool) -> bytes:

@@ -1,12 +1,16 @@
+import math
 from collections.abc import Callable, Container, Sequence, Set
 from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span, Values, ValueSource
 from bastion.masking.scanner import Scanner
 from bastion.masking.screen import Screen
+from bastion.masking.screen_text import SENT
 from bastion.masking.search import Search, Window
+from bastion.masking.spans import ending_after, with_new_ends
 from bastion.masking.styles import Styles, hidden_length
 from bastion.masking.visible import VisibleText
 
@@ -16,6 +20,23 @@ _LONGEST_EDIT = 2048
 _EDITS_PER_BLOCK, _BLOCK = 128, 8192
 
 _START = itemgetter(0)
+# The microseconds for a byte of any text, a line on a screen, and a star, which fingerprints must tell from a mask.
+_BYTE_EFFORT, _LINE_EFFORT, _STAR_EFFORT = 0.025, 2, 4
+# The same for a colour, any other token, and a backspace that erases.
+_STYLE_EFFORT, _TOKEN_EFFORT, _EDIT_EFFORT = 4, 30, 1500
+
+
+class _Located(NamedTuple):
+    """Some values of one kind, as offsets in the stream."""
+
+    kind: str
+    whole: bool
+    offsets: list[Span]
+    # The edges of each value, or of its first piece.
+    edges: list[Span]
+    # What the style `partial` hides, and the values' text. Each is empty unless it is needed.
+    narrowed: list[Span]
+    texts: list[bytes]
 
 
 class ValueTracker:
@@ -25,8 +46,10 @@ class ValueTracker:
     always say whether a full row goes on in the next, so what either reading finds is masked.
     """
 
-    def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], styles: Styles, *, terminal: bool) -> None:
-        self.kinds = frozenset[str]().union(*(source.kinds for source in sources))
+    def __init__(
+        self, scanner: Scanner, sources: Sequence[ValueSource], kinds: frozenset[str], styles: Styles, *, terminal: bool
+    ) -> None:
+        self.kinds = kinds
         self.partial = styles.partial & self.kinds
         self.end = 0
         """The offset that has been read. An unfinished token or character may follow it."""
@@ -35,7 +58,7 @@ class ValueTracker:
         """Whole values of the kinds that are listed here are added to it."""
         self._styles = styles
         self._terminal = terminal
-        self._search = partial(Search, scanner, sources, self.kinds)
+        self._search = partial(Search, scanner, sources)
         self._visible = VisibleText()
         self._searches = [self._search(self._visible)]
         self._screen: Screen | None = None
@@ -47,6 +70,8 @@ class ValueTracker:
         self._narrowed: dict[str, list[Span]] = {}
         self._counted: dict[str, set[int]] = {}
         self._block = self._edits = 0
+        # What was found on the screen. It is taken after what the stream's own order has found in the same bytes.
+        self._drawn: list[_Located] = []
 
     @property
     def counts(self) -> dict[str, int]:
@@ -71,6 +96,36 @@ class ValueTracker:
         if self._terminal and 0x08 in data:
             return self._edit(parts, flush, final=final)
         return self._extend(parts, final=final)
+
+    def effort(self, data: bytes) -> float:
+        """About how many microseconds it could take at worst to read these bytes next, leaving out the screen."""
+        text, effort = self._whole(data), _BYTE_EFFORT * len(data)
+        if escapes.has_tokens(text):
+            text, styles = escapes.STYLE.subn(b"", text)
+            effort += _STYLE_EFFORT * styles + _TOKEN_EFFORT * sum(map(text.count, b"\x1b\x0e\x0f"))
+            edits = _EDITS_PER_BLOCK * ((self.end + len(data)) // _BLOCK - self._block + 1) - self._edits
+            backspaces = text.count(b"\x08")
+            effort += _STYLE_EFFORT * backspaces + _EDIT_EFFORT * self._terminal * max(0, min(backspaces, edits))
+        if 0x2A in text:
+            effort += _STAR_EFFORT * text.count(b"*")
+        if self._screen:
+            effort += _LINE_EFFORT * text.count(b"\n")
+        return effort + self._searches[0].effort(text)
+
+    def draw_ahead(self, data: bytes, effort: float) -> int:
+        """Draws the start of these bytes for as long as `effort` lasts, and returns how many. `read` must follow.
+
+        What a token costs depends on all that is on the screen, so it cannot be known beforehand.
+        """
+        if not self._screen:
+            return len(data)
+        self._draw(whole := self._whole(data), self.end, final=False, effort=effort)
+        drawn = self._screen.text.end - self.end
+        return len(data) if drawn >= len(whole) else max(drawn - len(self._unread), 1)
+
+    def _whole(self, data: bytes) -> bytes:
+        """What would be read with these bytes, without an unfinished token or character."""
+        return escapes.finished(self._unread + data)
 
     def certain(self, kinds: Set[str]) -> int:
         """The offset before which no further value of these kinds can start."""
@@ -99,30 +154,29 @@ class ValueTracker:
         if self.taken:
             self._counted = {kind: set(filter(offset.__le__, starts)) for kind, starts in self._counted.items()}
             self.taken, self._narrowed = (
-                {
-                    kind: kept
-                    for kind, spans in by_kind.items()
-                    if (kept := [span for span in spans if span[1] > offset])
-                }
+                {kind: kept for kind, spans in by_kind.items() if (kept := ending_after(spans, offset))}
                 for by_kind in (self.taken, self._narrowed)
             )
 
     def _extend(self, parts: list[bytes], *, final: bool = False) -> bytes:
         added = self._visible.extend(parts)
         self._searches[0].advance(self._take, final=final)
-        self._draw(parts, final=final)
+        if self._screen:
+            self._draw(data := b"".join(parts), self._visible.end - len(data), final=final)
+            self._take_drawn()
         self.end = self._visible.end
         return added
 
-    def _draw(self, parts: list[bytes], *, final: bool) -> None:
-        if screen := self._screen:
-            for _ in screen.read(b"".join(parts), final=final):
+    def _draw(self, data: bytes, offset: int, *, final: bool, effort: float = math.inf) -> None:
+        """Draws what the screen has not had yet of the bytes that start at `offset`."""
+        if (screen := self._screen) and ((data := data[screen.text.end - offset :]) or final):
+            for _ in screen.read(data, final=final, effort=effort):
                 while screen.text.pieces:
-                    self._take(screen.text, screen.text.pieces.pop())
+                    self._keep(screen.text, screen.text.pieces.pop())
                 if screen.text.take_changed():
-                    self._searches[1].advance(self._take, final=False)
+                    self._searches[1].advance(self._keep, final=False)
             if final:
-                self._searches[1].advance(self._take, final=True)
+                self._searches[1].advance(self._keep, final=True)
 
     def _not_allowed(self, window: Window, values: Values) -> Values:
         kind, spans, beginnings = values
@@ -131,35 +185,51 @@ class ValueTracker:
             return Values(kind, [span for span in spans if not self._styles.is_allowed(kind, _value(text, span))])
         return values
 
-    def _take(self, window: Window, values: Values) -> None:
+    def _locate(self, window: Window, values: Values) -> _Located | None:
         kind, spans, beginnings = self._not_allowed(window, values)
-        whole = beginnings is None
         if not spans or not (offsets := window.offsets(spans)):
-            return
+            return None
+        narrowed = offsets if kind in self.partial else []
+        if beginnings is not None:
+            return _Located(kind, False, offsets, window.edges(beginnings), narrowed, [])
+        text = window.text if narrowed or kind in self.wanted else b""
+        narrowed = narrowed and window.offsets([_narrow(text, kind, span) for span in spans])
+        texts = [text[start:end] for start, end in spans] if kind in self.wanted else []
+        return _Located(
+            kind, True, offsets, offsets if window is self._visible else window.edges(spans), narrowed, texts
+        )
+
+    def _take(self, window: Window, values: Values) -> None:
+        if located := self._locate(window, values):
+            self._add(located)
+
+    def _keep(self, window: Window, values: Values) -> None:
+        if located := self._locate(window, values):
+            self._drawn.append(located)
+
+    def _take_drawn(self) -> None:
+        for located in self._drawn:
+            self._add(located)
+        self._drawn.clear()
+
+    def _add(self, located: _Located) -> None:
+        kind, whole, offsets, edges, narrowed, texts = located
+        taken = self.taken.setdefault(kind, [])
         # A value may be found in two ways, or again in each version as it is edited, but is one value.
         starts = self._counted.setdefault(kind, set())
         known = len(starts)
-        starts.update(window.starts(self._fresh(window, kind, spans) if beginnings is None else beginnings))
+        # The end of an encoded phone number may be a number too, and is no further value.
+        starts.update(with_new_ends(edges, taken) if whole and kind == "phone" else map(_START, edges))
+        starts.discard(SENT)
         if len(starts) > known:
             self._counts[kind] = self._counts.get(kind, 0) + len(starts) - known
         elif whole:
             self._seen.add(kind)
-        self.taken.setdefault(kind, []).extend(offsets)
-        if whole and kind in self.wanted:
-            text = window.text
-            self.wanted[kind] += [text[start:end] for start, end in spans]
-        if kind in self.partial:
-            text = window.text
-            narrowed = window.offsets([_narrow(text, kind, span) for span in spans]) if whole else offsets
+        taken += offsets
+        if texts:
+            self.wanted[kind] += texts
+        if narrowed:
             self._narrowed.setdefault(kind, []).extend(narrowed)
-
-    def _fresh(self, window: Window, kind: str, spans: list[Span]) -> list[Span]:
-        """The end of an encoded phone number may be a number too, and is no further value."""
-        if kind != "phone":
-            return spans
-        known = {end for _, end in self.taken.get(kind, ())}
-        by_end = {last: span for span in spans for last in window.starts([(span[1] - 1, span[1])])}
-        return [span for last, span in by_end.items() if last + 1 not in known]
 
     def _edit(self, parts: list[bytes], flush: Callable[[], None], *, final: bool) -> bytes:
         added = []
@@ -176,7 +246,8 @@ class ValueTracker:
                 added.append(self._extend(parts[first:number]))
                 flush()
                 self._erase(token)
-                self._draw([token], final=False)
+                self._draw(token, self._visible.end - len(token), final=False)
+                self._take_drawn()
                 first = number + 1
         added.append(self._extend(parts[first:], final=final))
         return b"".join(added)

@@ -8,6 +8,7 @@ from bisect import bisect_right
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
+from bastion.masking.spans import shifted
 
 # A longer run of tokens breaks the line, or one undecided letter could keep any number of bytes buffered.
 _LONGEST_GAP = 256
@@ -125,15 +126,10 @@ class VisibleText:
 
     def offsets(self, spans: list[Span]) -> list[Span]:
         if len(self._shifts) == 1:
-            shift = self._shifts[0]
-            return [(start + shift, end + shift) for start, end in spans]
+            return shifted(spans, self._shifts[0])
         return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans]
 
-    def starts(self, spans: list[Span]) -> list[int]:
-        if len(self._shifts) == 1:
-            shift = self._shifts[0]
-            return [start + shift for start, _ in spans]
-        return [self.offset(start) for start, _ in spans]
+    edges = offsets
 
     def _map(self, index: int, offset: int) -> None:
         if offset - index != self._shifts[-1]:

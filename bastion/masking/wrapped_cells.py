@@ -10,21 +10,33 @@ Such a row is put together again, and searched as a text of its own under the ta
 
 import re
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 
 from bastion.masking import fragments
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource, effort_of_reading
+from bastion.masking.finders import Finders
+from bastion.masking.scanner import Scanner
 
 _RULE_END = rb"(?:-|\xe2\x94\x80|\xe2\x95\x90){3}(?:\+|\xe2[\x94\x95][\x80-\xbf])?[\r\n]"
-# Only its trigger is used, since the finder needs the sources of a plan.
+# `with_wrapped_cells` gives it its kinds, and a finder that has sources.
 RULES = ValueSource(frozenset(), (_RULE_END,), lambda: WrappedCellFinder(lambda _: (), ()))
 _RULE = re.compile(rb"(?:[-+]|\xe2[\x94\x95][\x80-\xbf]|\[ RECORD \d{1,9} \]){4,}+")
 _BREAK = re.compile(rb"[\r\n]")
 _BAR = re.compile(rb"\||\xe2\x94\x82|\xe2\x95\x91")
 _MARKS = (b".", "…".encode())
 _MARKED = re.compile(rb"(?:\.|\xe2\x80\xa6)(?:%b|\Z)" % _BAR.pattern)
+_MARK_AHEAD = re.compile(rb"(?:\.|\xe2\x80\xa6)[|\xe2\r\n]")
 _ROW_START = (b" ", b"|", b"\xe2", b".")
 _LONGEST_LINE, _LONGEST_ROW = 1024, 16384
+
+
+def with_wrapped_cells(scanner: Scanner, sources: Sequence[ValueSource]) -> Sequence[ValueSource]:
+    """The sources, and one more that finds their values in wrapped cells. `scanner` must know `RULES`."""
+    kinds = frozenset[str]().union(*(source.kinds for source in sources))
+    finder = partial(WrappedCellFinder, lambda text: Finders(scanner, sources).advance(text, True), kinds)
+    return [*sources, replace(RULES, kinds=kinds, finder=finder)] if sources else sources
 
 
 class WrappedCellFinder(ValueFinder):
@@ -54,6 +66,12 @@ class WrappedCellFinder(ValueFinder):
 
     def rewind(self, text: bytes) -> None:
         self.tail, self._line = min(self.tail, len(text)), min(self._line, len(text))
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        if not hits and self._heading is None:
+            return 0
+        wraps = self._row or _MARK_AHEAD.search(text, start - 1)
+        return effort_of_reading(text, start, per_byte=12 if wraps else 0.1, per_line=8)
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         values: list[Values] = []

@@ -8,7 +8,7 @@ from typing import Literal
 
 from bastion.audit.subjects import normalised, plain
 from bastion.masking.decoding import decoded
-from bastion.masking.detectors.cpf import is_cpf
+from bastion.masking.detectors.checks import is_cpf
 from bastion.operations.errors import BadField
 
 MOST_VALUES = 20

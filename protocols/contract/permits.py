@@ -27,7 +27,7 @@ class StreamResult(Protocol):
     def typed(self, data: bytes) -> None:
         """Notes what the user typed, so that its echo is not buffered. Only a paste too tall to echo is recorded."""
 
-    def piped(self, data: bytes, *, last: bool = False) -> None:
+    async def piped(self, data: bytes, *, last: bool = False) -> None:
         """Call it before standard input goes to a command with no terminal. It is recorded if it is `Action.script`."""
 
     def resize(self, width: int, height: int) -> None: ...

@@ -173,7 +173,7 @@ class Channel:
                 return
         inbox.append((bytearray(data), stderr))
 
-    async def take(self, flush_timeout: float | None = None) -> tuple[bytes, bool] | None:
+    async def take(self, flush_timeout: float | None = None, most: int = CHUNK) -> tuple[bytes, bool] | None:
         """Returns the next bytes (empty at the end) and whether they are stderr, or None after `flush_timeout`."""
         self.accept()
         if self._this_turn >= CHUNK:
@@ -188,12 +188,7 @@ class Channel:
         if not self._inbox:
             self.read_whole = self._got_eof and not self._queued
             return b"", False
-        piece, stderr = self._inbox[0]
-        if len(piece) > CHUNK:
-            data = bytes(piece[:CHUNK])
-            del piece[:CHUNK]
-        else:
-            data = bytes(self._inbox.popleft()[0])
+        data, stderr = self._pop(most)
         self._queued -= len(data)
         self._this_turn += len(data) + _PIECE_COST
         if self._limit - self._window - self._queued >= self._limit // 4 and not self.eof:
@@ -203,6 +198,18 @@ class Channel:
             self._window += room
             self._send(ADJUST, uint32(room))
         return data, stderr
+
+    def _pop(self, most: int) -> tuple[bytes, bool]:
+        inbox = self._inbox
+        piece, stderr = inbox[0]
+        if len(piece) > most:
+            data = bytes(piece[:most])
+            del piece[:most]
+            return data, stderr
+        pieces = []
+        while inbox and inbox[0][1] == stderr and (most := most - len(inbox[0][0])) >= 0:
+            pieces.append(inbox.popleft()[0])
+        return b"".join(pieces), stderr
 
     async def _wait_readable(self, flush_timeout: float) -> bool:
         try:

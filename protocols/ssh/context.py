@@ -2,6 +2,10 @@ from dataclasses import dataclass
 
 from protocols.contract import Action, Permit, Refused, Session, Waiter
 from protocols.ssh.channel import Channel
+from protocols.transport.streams import CHUNK
+
+# Masking, recording and sending each cost something for a piece, whatever its size.
+_AT_ONCE = 8 * CHUNK
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class PumpContext:
     async def _relay(self, *, mask_stdout: bool) -> bytes:
         stream = self.permit.stream
         while True:
-            piece = await self.target.take(stream.flush_timeout)
+            piece = await self.target.take(stream.flush_timeout, _AT_ONCE if mask_stdout else CHUNK)
             (data, stderr), timed_out = piece or (b"", False), piece is None
             if not data:
                 out, err = await stream.release(last=not timed_out)

@@ -34,12 +34,14 @@ class MaskedPump:
 
     async def inbound(self) -> None:
         stream = self._context.permit.stream
-        note = stream.typed if self._terminal else stream.piped
         while data := await self._source.read():
-            note(data)
+            if self._terminal:
+                stream.typed(data)
+            else:
+                await stream.piped(data)
             self._sent += len(data)
             await self._context.target.write(data)
-        stream.piped(b"", last=True)
+        await stream.piped(b"", last=True)
 
     async def outbound(self) -> None:
         await self._context.relay_masked_output()

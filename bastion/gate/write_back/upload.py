@@ -7,7 +7,8 @@ from bastion.masking import fingerprints
 from bastion.masking.fingerprints import ANYWHERE, COMMON_SHAPES, SentText
 from protocols.contract import Refused
 
-_AT_ONCE = 32 << 10
+# The bytes that are checked in one turn of the loop. Each run of stars costs some microseconds.
+_AT_ONCE, _AMONG_STARS = 32 << 10, 2 << 10
 
 
 class UploadGuard:
@@ -31,10 +32,14 @@ class UploadGuard:
         if self._memory is None:
             return
         try:
-            for at in range(0, len(data) or 1, _AT_ONCE):
-                await self._check(self._memory, data[at : at + _AT_ONCE], more=not last or at + _AT_ONCE < len(data))
-                if at:
-                    await asyncio.sleep(0)
+            at = 0
+            while True:
+                stars = data.find(b"*", at, at + _AT_ONCE) >= 0 and data.count(b"*", at, at + _AT_ONCE)
+                end = at + (_AT_ONCE if stars <= _AMONG_STARS else _AMONG_STARS)
+                await self._check(self._memory, data[at:end], more=not last or end < len(data))
+                if (at := end) >= len(data):
+                    break
+                await asyncio.sleep(0)
         except Refused as refusal:
             self._tail = b""
             raise self._logged(refusal) from None

@@ -1,13 +1,12 @@
 """CNPJ, Brazil's company number: twelve digits or capital letters and two check digits, as 00.000.000/0000-00."""
 
 import re
-from collections.abc import Sequence
-from operator import mul
+from functools import partial
 
-from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.digits import SEPARATORS, stands_alone
+from bastion.masking.detectors.checks import checked
+from bastion.masking.detectors.contract import bounded
+from bastion.masking.detectors.digits import stands_alone
 
-_WEIGHTS = (6, 5, 4, 3, 2, 9, 8, 7, 6, 5, 4, 3, 2)
 _TIMESTAMP = re.compile(rb"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])[0-5]\d[0-5]\d")
 _ALPHABET = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ./-"
 _ANY_CASE = _ALPHABET + _ALPHABET.lower()
@@ -17,16 +16,6 @@ _OFFICIAL = re.compile(rb"\w\w\.\w{3}\.\w{3}[/.]\w{4}[-.]\d\d")
 _LONGEST = 24
 
 
-def is_cnpj(characters: bytes) -> bool:
-    """A character counts as its ASCII code less 48, so a letter needs no rule of its own."""
-    values = [byte - 48 for byte in characters.upper()]
-    return (
-        -sum(map(mul, values, _WEIGHTS[1:])) % 11 % 10 == values[12]
-        and -sum(map(mul, values, _WEIGHTS)) % 11 % 10 == values[13]
-        and any(values)
-    )
-
-
 def _is_timestamp(text: bytes, start: int, value: bytes) -> bool:
     """One timestamp in a hundred passes the checks. Nearly every CNPJ's branch number is 000x."""
     if value[8:11] == b"000" or b"cnpj" in text[max(0, start - 40) : start].lower():
@@ -34,19 +23,11 @@ def _is_timestamp(text: bytes, start: int, value: bytes) -> bool:
     return _TIMESTAMP.fullmatch(value) is not None
 
 
-def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    values = {}
-    for start, end in hits:
-        start, end = start + 1, end - 1
-        value = text[start:end]
-        if not is_cnpj(value.translate(None, SEPARATORS)):
-            continue
-        # Nothing else is written like the official form, so it counts whatever it touches.
-        if _OFFICIAL.fullmatch(value) or (
-            stands_alone(text, start, end, b"cnpj") and not _is_timestamp(text, start, value)
-        ):
-            values[start] = end
-    return list(values.items())
+def _counts(text: bytes, start: int, end: int) -> bool:
+    # Nothing else is written like the official form, so it counts whatever it touches.
+    if _OFFICIAL.fullmatch(value := text[start:end]):
+        return True
+    return stands_alone(text, start, end, b"cnpj") and not _is_timestamp(text, start, value)
 
 
 def _pending(text: bytes) -> int:
@@ -68,6 +49,7 @@ CNPJ = bounded(
         rb"\D\d{8}/?\d{4}-?\d\d\D",
         rb"[^\dA-Za-z][\dA-Z]{8}/?[\dA-Z]{4}-?\d\d\D",
     ),
-    confirm=_confirm,
+    confirm=partial(checked, "cnpj", _counts),
+    effort=12,
     pending=_pending,
 )

@@ -15,7 +15,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from bastion.masking.spans import between
+
 CONTEXT = 512
+# The microseconds that a hit may take, unless its finder says otherwise.
+EFFORT = 60
 
 Span = tuple[int, int]
 # Turns hits into values, in bounded time each. The text begins and ends with a line feed.
@@ -47,6 +51,13 @@ class ValueFinder(ABC):
     def keep_from(self) -> int:
         """The index from which the window must be kept."""
         return self.tail - CONTEXT
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        """The most microseconds that `advance` should take for the text from `start` on, which has these hits.
+
+        It is an estimate from counts, by which a stream is cut into slices. It changes nothing.
+        """
+        return EFFORT * len(hits)
 
     @abstractmethod
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
@@ -82,6 +93,8 @@ class ValueSource:
     scan_key: object = field(default_factory=object)
     # Triggers whose only fixed part is one character slow the others down, and so have a database of their own.
     scanned_apart: bool = False
+    # Given the text, it turns the triggers' hits into the finders'. It runs once for all that share the `scan_key`.
+    refine: Callable[[bytes, Sequence[Span]], list[Span]] | None = None
 
 
 def bounded(
@@ -92,21 +105,26 @@ def bounded(
     *,
     needs_starts: bool = True,
     without_hits: Pending | None = None,
+    effort: int = EFFORT,
 ) -> ValueSource:
     """A source of values that have a bounded length, so that finding them needs no state.
 
-    `without_hits` is a quicker `pending`, for a text in which no trigger has hit.
+    `without_hits` is a quicker `pending`, for a text in which no trigger has hit. `effort` is for each hit.
     """
-    finder = partial(_BoundedFinder, kind, confirm, pending, without_hits or pending)
+    finder = partial(_BoundedFinder, kind, confirm, pending, without_hits or pending, effort)
     return ValueSource(frozenset([kind]), triggers, finder, needs_starts)
 
 
 class _BoundedFinder(ValueFinder):
-    def __init__(self, kind: str, confirm: Confirm, pending: Pending, without_hits: Pending) -> None:
+    def __init__(self, kind: str, confirm: Confirm, pending: Pending, without_hits: Pending, effort: int) -> None:
         self._kind = kind
         self._confirm = confirm
         self._pending = pending
         self._without_hits = without_hits
+        self._effort = effort
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        return self._effort * len(hits)
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         pending = self._pending if hits else self._without_hits
@@ -123,10 +141,15 @@ class _BoundedFinder(ValueFinder):
         return self._between(self.tail, len(closed), closed, hits) if hits else ()
 
     def _between(self, low: int, high: int, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
-        return [Values(self._kind, [span for span in self._confirm(closed, hits) if low <= span[0] < high])]
+        return [Values(self._kind, between(self._confirm(closed, hits), low, high))]
 
     def rewind(self, text: bytes) -> None:
         self.tail = self._pending(text)
+
+
+def effort_of_reading(text: bytes, start: int, *, per_byte: float, per_line: float) -> float:
+    """The `effort` of a finder that may read all of the text from `start` on, whether or not it has hits."""
+    return per_byte * (len(text) - start) + per_line * max(text.count(b"\n", start), text.count(b"\r", start))
 
 
 def _bytes(character: str) -> bytes:

@@ -85,6 +85,10 @@ class _PatternFinder(ValueFinder):
                 values.append(found.span(self._group))
         return values, position
 
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        found = self._compiled.search(text, start)
+        return len(text) - int(found.start()) if found else 0
+
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         values, self.tail = self._search(closed, len(text) if final else self._pending(text))
         return [Values(self._kind, values)]

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from operator import mul
 
-from bastion.masking.detectors.cnpj import is_cnpj
+from bastion.masking.detectors.checks import is_cnpj, is_cpf
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
-from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
 from bastion.masking.detectors.keywords import labelled, shortened
 

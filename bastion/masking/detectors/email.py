@@ -1,10 +1,11 @@
 """E-mail addresses, in any script. Each is read outwards from its `@`."""
 
 import re
-from collections.abc import Sequence
+from functools import partial
 
+from bastion.masking.detectors.checks import addresses
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.not_email import UNDECIDED, is_no_address
+from bastion.masking.detectors.not_email import UNDECIDED, UNUSUAL, is_no_address
 
 # Twice the RFC's limit, for scripts that need several bytes a letter. Of a longer name, the end is masked.
 _LONGEST_LOCAL = 128
@@ -56,31 +57,29 @@ def _local_start(text: bytes, end: int, name: re.Pattern[bytes] = _LOCAL_SO_FAR_
     return end - local.end() if local else end
 
 
-def confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    values = []
-    for at, _ in hits:
-        domain = _DOMAIN.match(text, at + 1, at + 1 + _LONGEST_DOMAIN)
-        if domain is None:
-            continue
-        # `getty@tty1.service` has no domain, but `ana@example.com.json` is named after an address.
-        if domain[1] in _NOT_DOMAINS:
-            domain = _DOMAIN.match(text, at + 1, domain.start(1))
-            if domain is None or domain[1] in _NOT_DOMAINS:
-                continue
-        if quoted := text[at - 1] == _QUOTE and _QUOTED.search(text, max(0, at - _LONGEST_QUOTED), at):
-            values.append((quoted.start(), domain.end()))
-            continue
-        start = _local_start(text, at, _LOCAL_BACKWARDS)
-        if text[start - 1] == _BACKSLASH and (escape := _REST_OF_ESCAPE.match(text, start)):
-            start = escape.end()
-        if delimiter := _ESCAPED_DELIMITER.match(text, start, at):
-            start = delimiter.end()
-        if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
-            opening = _OPENING.match(text, start)
-            start = opening.end() if opening else start
-        if start < at and not is_no_address(text, start, at, domain.end()):
-            values.append((start, domain.end()))
-    return values
+def _address(text: bytes, at: int) -> Span | None:
+    domain = _DOMAIN.match(text, at + 1, at + 1 + _LONGEST_DOMAIN)
+    if domain is None:
+        return None
+    # `getty@tty1.service` has no domain, but `ana@example.com.json` is named after an address.
+    if domain[1] in _NOT_DOMAINS:
+        domain = _DOMAIN.match(text, at + 1, domain.start(1))
+        if domain is None or domain[1] in _NOT_DOMAINS:
+            return None
+    if quoted := text[at - 1] == _QUOTE and _QUOTED.search(text, max(0, at - _LONGEST_QUOTED), at):
+        return quoted.start(), domain.end()
+    start = _local_start(text, at, _LOCAL_BACKWARDS)
+    if text[start - 1] == _BACKSLASH and (escape := _REST_OF_ESCAPE.match(text, start)):
+        start = escape.end()
+    if delimiter := _ESCAPED_DELIMITER.match(text, start, at):
+        start = delimiter.end()
+    if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
+        opening = _OPENING.match(text, start)
+        start = opening.end() if opening else start
+    return (start, domain.end()) if start < at and not is_no_address(text, start, at, domain.end()) else None
+
+
+confirm = partial(addresses, _NOT_DOMAINS | UNUSUAL, is_no_address, _address)
 
 
 def _pending(text: bytes) -> int:
@@ -93,4 +92,4 @@ def _pending(text: bytes) -> int:
     return _local_start(text, end)
 
 
-EMAIL = bounded("email", (rb"@[\w\xc3-\xf0]",), confirm, _pending)
+EMAIL = bounded("email", (rb"@[\w\xc3-\xf0]",), confirm, _pending, effort=25)

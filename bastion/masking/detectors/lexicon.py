@@ -23,15 +23,15 @@ def folded(text: str) -> str:
 
 
 @cache
-def _lines() -> list[str]:
-    # A sorted list loads several times faster than a dictionary, and whichever session needs it first must wait.
+def entries() -> list[str]:
+    """The lines of the lists, in order. They load several times faster than a dictionary would."""
     return gzip.decompress((Path(__file__).parent / "data/words.txt.gz").read_bytes()).decode().split("\n")
 
 
 def names() -> Iterator[tuple[str, str]]:
     """Each given or family name, with its `marks`."""
-    entries = (line.partition("\t") for line in _lines())
-    return ((word, lists) for word, _, lists in entries if not _NAME_MARKS.isdisjoint(lists))
+    parts = (line.partition("\t") for line in entries())
+    return ((word, lists) for word, _, lists in parts if not _NAME_MARKS.isdisjoint(lists))
 
 
 def marks(word: str) -> str:
@@ -40,6 +40,6 @@ def marks(word: str) -> str:
     `g` is a given name, `f` a family name, `w` an ordinary word of English, `i` one of Portuguese or Spanish, and
     `p` a large city, a state or a country. Only a place may be several words.
     """
-    lines, key = _lines(), word + "\t"
+    lines, key = entries(), word + "\t"
     index = bisect_left(lines, key)
     return lines[index][len(key) :] if index < len(lines) and lines[index].startswith(key) else ""

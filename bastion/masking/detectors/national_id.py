@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import EFFORT, Span, ValueFinder, Values, ValueSource
 from bastion.masking.detectors.keywords import after_keyword, spelt
 from bastion.masking.detectors.numbers import NUMBER_SHAPES
 from bastion.masking.labels.national_numbers import NATIONAL_NUMBERS
@@ -69,6 +69,9 @@ def _numbers(text: bytes, hits: Sequence[Span], low: int, high: int) -> list[Val
 
 class _Finder(ValueFinder):
     """It holds text back only near a keyword, since any word could be the start of such a number."""
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        return 4 * EFFORT * len(hits)
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         low, high = self.tail, len(text)

@@ -29,6 +29,8 @@ _SUBDOMAIN = re.compile(rb"[^.]+\.(?!(?:com?|org|net|gov|gob|edu|ac)\.[a-z]{2}\Z
 _SSH_VENDORS = frozenset(
     b"openssh.com openssh.org libssh.org lysator.liu.se ssh.com putty.projects.tartarus.org".split()
 )
+# Even in a cell of a table, what has one of these names or domains may be no address.
+UNUSUAL = _NOT_PEOPLE | _SSH_VENDORS
 _SSH_NAME = re.compile(
     rb"[a-z\d]+(?:-[a-z\d]+)+|[a-z]+\d{2,}\w*|zlib|f?statvfs|hardlink|fsync|lsetstat|limits|keepalive|ping|eow|tun|query"
 )

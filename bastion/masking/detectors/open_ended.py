@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import EFFORT, Span, ValueFinder, Values, ValueSource, effort_of_reading
 
 
 class ValueReader(ABC):
@@ -35,6 +35,13 @@ class _OpenEndedFinder(ValueFinder):
         self._reader: ValueReader | None = None
         self._begun = False
         self._beginnings: list[Span] = []
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        if not (hits or self._reader):
+            return 0
+        return EFFORT * len(hits) + effort_of_reading(
+            text, start if self._reader else hits[0][1], per_byte=1, per_line=8
+        )
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         masked: list[Span] = []

@@ -5,11 +5,12 @@ Country codes, lengths and other regions' formats come from libphonenumber's dat
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import phonenumbers
 from phonenumbers import PhoneMetadata
 
+from bastion.masking.detectors.checks import after_trunk_zero, international_phones, printed_phones
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import is_among_numbers, is_whole, number_tail, stands_alone
 from bastion.masking.detectors.keywords import labelled
@@ -68,23 +69,30 @@ def _with_extension(text: bytes, end: int) -> int:
 
 
 @cache
-def _lengths(first: bytes) -> tuple[int, frozenset[int]]:
-    """From a number's first three digits: how many of them are its country's code, and how many may follow that."""
+def _lengths(first: int) -> int:
+    """From a number's first four digits, a bit for each count of digits that it may have in all."""
+    digits = f"{first:04}"
     for size in (1, 2, 3):
-        code = int(first[:size])
-        for region in phonenumbers.COUNTRY_CODE_TO_REGION_CODE.get(code, ())[:1]:
-            plan = PhoneMetadata.metadata_for_region_or_calling_code(code, region)
-            if plan and plan.general_desc:
-                return size, frozenset(plan.general_desc.possible_length)
-    return 0, frozenset()
+        if lengths := country_lengths().get(int(digits[:size])):
+            # People often leave the trunk prefix in, as in `+55 (011)`.
+            return (lengths | lengths << (digits[size] == "0")) << size
+    return 0
+
+
+@cache
+def country_lengths() -> dict[int, int]:
+    """For each country's code, a bit for each count of digits that may follow it. This reads some hundred files."""
+    codes = phonenumbers.COUNTRY_CODE_TO_REGION_CODE
+    plans = {code: PhoneMetadata.metadata_for_region_or_calling_code(code, codes[code][0]) for code in codes}
+    return {
+        code: sum({1 << length for length in plan.general_desc.possible_length})
+        for code, plan in plans.items()
+        if plan and plan.general_desc
+    }
 
 
 def _is_international(digits: bytes) -> bool:
-    if not 7 <= len(digits) <= 16:
-        return False
-    size, lengths = _lengths(digits[:3])
-    # People often leave the trunk prefix in, as in `+55 (011)`.
-    return len(digits) - size in lengths or (digits[size] == ord("0") and len(digits) - size - 1 in lengths)
+    return 7 <= len(digits) <= 16 and bool(_lengths(int(digits[:4])) >> len(digits) & 1)
 
 
 def _international(text: bytes, start: int) -> int | None:
@@ -98,30 +106,21 @@ def _international(text: bytes, start: int) -> int | None:
     return next((end for end in reversed(ends) if is_whole(text, start, end, b"tel")), None)
 
 
-def _confirm_international(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    starts = [end - 8 for _, end in hits if not text[end - 9 : end - 8].isdigit()]
-    return [(start, end) for start in starts if (end := _international(text, start))]
+def _dialled(text: bytes, plus: int) -> int | None:
+    return _international(text, plus) if _DIALLED.match(text, plus) else None
 
 
-def _confirm_printed(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    values, done = [], 0
-    for start, end in sorted(hits):
-        start, end = start + 1, end - 1
-        if end <= done:
-            continue
-        # With a country code before it, it is the international detector's.
-        plus = text.rfind(b"+", max(0, start - 12), start)
-        if plus > 0 and _DIALLED.match(text, plus) and (_international(text, plus) or 0) >= end:
-            done = end
-        elif not is_among_numbers(text, start, end) and is_whole(
-            text, start, end := _with_extension(text, end), b"tel"
-        ):
-            values.append((start, done := end))
-    return values
+def _printed(text: bytes, start: int, end: int) -> int | None:
+    whole = _with_extension(text, end)
+    return whole if not is_among_numbers(text, start, end) and is_whole(text, start, whole, b"tel") else None
+
+
+_confirm_international = partial(international_phones, _lengths, _international)
+_confirm_printed = partial(printed_phones, _lengths, _dialled, _printed)
 
 
 def _confirm_trunk(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    found = (_TRUNK.search(text, max(0, end - 16), end) for _, end in hits)
+    found = (_TRUNK.search(text, max(0, end - 16), end) for end in after_trunk_zero(text, hits))
     return _confirm_printed(text, [number.span() for number in found if number])
 
 
@@ -179,8 +178,8 @@ def national(region: str) -> ValueSource:
 
 
 PHONE = (
-    bounded("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False),
-    bounded("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail),
-    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False),
+    bounded("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False, effort=25),
+    bounded("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail, effort=10),
+    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False, effort=5),
     *labelled("phone", _announced, "phonenumber call called calling dial whats zap ligue ligar llame llamar"),
 )

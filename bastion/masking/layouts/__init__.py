@@ -7,13 +7,13 @@ the promises of `detectors.contract`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from bastion.masking.detectors.contract import ValueFinder, ValueSource
 from bastion.masking.layouts import html_tables, standards, triggers
 from bastion.masking.layouts.html_tables import HtmlTableFinder
 from bastion.masking.layouts.inserts import InsertFinder
+from bastion.masking.layouts.keys import signs_after
 from bastion.masking.layouts.labelling import Labelling
 from bastion.masking.layouts.nested import NestedFinder
 from bastion.masking.layouts.pairs import PairFinder
@@ -28,27 +28,27 @@ class Layouts:
     """The sources that follow layouts, with triggers for any plan that asks for no more than `widest`."""
 
     def __init__(self, widest: MaskPlan) -> None:
-        labelling = Labelling(widest)
         keys, headers = triggers.of_labels(widest)
-        self._keys = ValueSource(labelling.kinds, keys, partial(PairFinder, labelling))
-        self._headers = ValueSource(labelling.kinds, headers, partial(TableFinder, labelling))
-        self._statements = ValueSource(labelling.kinds, triggers.OF_STATEMENTS, partial(InsertFinder, labelling))
-        self._html = ValueSource(labelling.kinds, html_tables.TRIGGERS, partial(HtmlTableFinder, labelling))
-        self._standards = ValueSource(labelling.kinds, standards.TRIGGERS, partial(StandardFinder, labelling))
-        sources = [self._keys, self._headers, self._statements, self._html, self._standards]
-        self.sources = sources if labelling.kinds else []
+        # Each has a `scan_key`, and the two that read keys share theirs.
+        self._finders: tuple[tuple[Callable[[Labelling], ValueFinder], str, tuple[bytes, ...]], ...] = (
+            (PairFinder, "keys", keys),
+            (NestedFinder, "keys", keys),
+            (TableFinder, "headers", headers),
+            (InsertFinder, "statements", triggers.OF_STATEMENTS),
+            (HtmlTableFinder, "html", html_tables.TRIGGERS),
+            (StandardFinder, "standards", standards.TRIGGERS),
+        )
+        self.sources = self.narrowed(widest)
 
     def narrowed(self, plan: MaskPlan) -> Sequence[ValueSource]:
         labelling = Labelling(plan)
-        finders: tuple[tuple[ValueSource, Callable[[Labelling], ValueFinder]], ...] = (
-            (self._keys, PairFinder),
-            (self._keys, NestedFinder),
-            (self._headers, TableFinder),
-            (self._statements, InsertFinder),
-            (self._html, HtmlTableFinder),
-            (self._standards, StandardFinder),
-        )
         return [
-            replace(source, kinds=labelling.kinds, finder=partial(finder, labelling))
-            for source, finder in (finders if labelling.kinds else ())
+            ValueSource(
+                labelling.kinds,
+                its,
+                partial(finder, labelling),
+                scan_key=key,
+                refine=signs_after if key == "keys" else None,
+            )
+            for finder, key, its in (self._finders if labelling.kinds else ())
         ]

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
+from bastion.masking.detectors.contract import effort_of_reading
 from bastion.masking.labels import Strength
-from bastion.masking.layouts.finder import Findings
+from bastion.masking.layouts.finder import LONGEST_SLICE, Findings
 from bastion.masking.layouts.labelling import Labels
-from bastion.masking.layouts.rows import Header, Rows
-from bastion.masking.layouts.shapes import Evidence
+from bastion.masking.layouts.regular_rows import RegularRows
+from bastion.masking.layouts.rows import NO_ROW, Header, Rows
+from bastion.masking.layouts.shapes import LISTED, SHAPES, Evidence
 
 _BOX = rb"\xe2\x94[\x82\x83]|\xe2\x95\x91"
 # A cell that is open for longer than this had no closing quote.
@@ -30,14 +32,16 @@ class Dialect:
     # Cells are padded to one width.
     drawn: bool = False
     numbered: bool = False
+    # The one byte that is the delimiter in a regular row.
+    byte: bytes = b""
 
 
 @cache
 def separated_by(delimiter: bytes, *, quotes: bool = True) -> Dialect:
-    return Dialect(re.compile(re.escape(delimiter)), quotes)
+    return Dialect(re.compile(re.escape(delimiter)), quotes, byte=delimiter)
 
 
-DRAWN = Dialect(re.compile(rb"(?<![^ +.\xb5\xa6])\|(?![^ .\xe2])|%b" % _BOX), quotes=False, drawn=True)
+DRAWN = Dialect(re.compile(rb"(?<![^ +.\xb5\xa6])\|(?![^ .\xe2])|%b" % _BOX), quotes=False, drawn=True, byte=b"|")
 ONE_COLUMN = Dialect(re.compile(rb"(?!)"))
 
 
@@ -53,6 +57,8 @@ class DelimitedRows(Rows):
         self._open: Labels | None = None
         # The cells of a drawn table that go on in the next line.
         self._wrapped: tuple[tuple[int, Labels], ...] = ()
+        # The reader of regular rows, with the findings that it adds to.
+        self._regular: tuple[Findings, RegularRows] | None = None
 
     @property
     def in_record(self) -> bool:
@@ -70,6 +76,37 @@ class DelimitedRows(Rows):
             return False
         passed = len(self._dialect.delimiter.findall(text[position:]))
         return not self._at_start or self._in_quotes or passed >= min(self._header.columns)
+
+    def effort(self, text: bytes, start: int) -> float | None:
+        if not self._dialect.byte or self._dialect.drawn:
+            return None
+        cells = text.count(self._dialect.byte, start)
+        return 2 * cells + effort_of_reading(text, start, per_byte=0.3, per_line=10 + 12 * len(self._header.columns))
+
+    def _regular_rows(self, text: bytes, position: int, before: int, found: Findings) -> tuple[int, int]:
+        dialect = self._dialect
+        # Until a cell has been accepted, any row may end the table.
+        if not (self._accepted and dialect.byte) or dialect.numbered or self._in_quotes or self._wrapped:
+            return 0, position
+        if self._regular is None or self._regular[0] is not found:
+            self._regular = found, self._regular_reader(found)
+        count, end = self._regular[1].read(text, position, before, partial(self._judge, found))
+        if count:
+            self._column, self._open, self._quoted_lines = len(self._header.names) - 1, None, 0
+        return count, end
+
+    def _regular_reader(self, found: Findings) -> RegularRows:
+        header, dialect = self._header, self._dialect
+        columns: list[object] = [None] * len(header.names)
+        for column, (label, *_) in header.columns.items():
+            # A value that a sure label accepts has no other label, and says nothing of the values after it.
+            is_sure = label.strength == Strength.SURE and label.shape != LISTED
+            test = SHAPES[label.shape].tests[header.trusted] if is_sure else None
+            columns[column] = header.names[column], test, found.whole(label.kind) if is_sure else None
+        return RegularRows(ord(dialect.byte), dialect.quotes, dialect.drawn, LONGEST_SLICE, columns, NO_ROW.match)
+
+    def _judge(self, found: Findings, column: int, value: bytes, start: int) -> None:
+        found.value(self._labels(column, value), start, start + len(value))
 
     def _row(self, line: bytes, cut: bool, at: int, found: Findings) -> int | None:
         start = 0

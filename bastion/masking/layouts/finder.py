@@ -5,12 +5,12 @@ Each decides on a slice of a line, and only once that slice is whole, so the cut
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 
 from bastion.masking.detectors import json_strings
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values
+from bastion.masking.detectors.contract import CONTEXT, EFFORT, Span, ValueFinder, Values, effort_of_reading
 from bastion.masking.layouts.labelling import Labelling, Labels
 from bastion.masking.layouts.shapes import LISTED
 
@@ -92,6 +92,10 @@ class Findings:
             if begins:
                 beginnings.append((start, end))
 
+    def whole(self, kind: str) -> list[Span]:
+        """The list of this kind's whole values, for a reader that needs no `limit`."""
+        return self._whole.setdefault(kind, [])
+
     def by_kind(self) -> list[Values]:
         whole = [Values(kind, spans) for kind, spans in self._whole.items()]
         return whole + [Values(kind, *pieces) for kind, pieces in self._pieces.items()]
@@ -106,6 +110,10 @@ class Reader(ABC):
     def step(self, text: bytes, position: int, found: Findings) -> int:
         """Reads some of the text, and returns where it got to. Raises `Undecided` to wait for more."""
 
+    def effort(self, text: bytes, start: int) -> float | None:
+        """What it could take to read the text from `start` on, if it knows better than its finder."""
+        return None
+
     def may_mask(self, text: bytes, position: int) -> bool:
         """Whether the text that it is waiting on may have a value in it, and so must be buffered."""
         return True
@@ -113,6 +121,10 @@ class Reader(ABC):
 
 class LayoutFinder(ValueFinder):
     """Looks at each hit in turn, and gives way to the reader that a hit opens."""
+
+    # The microseconds that it may take for a hit, and its readers for a byte.
+    _HIT_EFFORT = EFFORT
+    _BYTE_EFFORT = 2.0
 
     def __init__(self, labelling: Labelling) -> None:
         self._labelling = labelling
@@ -127,10 +139,6 @@ class LayoutFinder(ValueFinder):
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         """Reads what follows a hit, may set `_reader`, and returns where it got to. Raises `Undecided` to wait."""
 
-    def _places(self, text: bytes, hits: Sequence[Span]) -> Iterable[int]:
-        """The indices, in order, at which `_open` is to read."""
-        return (end for _, end in hits)
-
     def _first_value(self, text: bytes, end: int) -> int:
         """Where a value could start, while `_open` waits."""
         return len(text) - len(text[end:].lstrip(b" \t"))
@@ -138,6 +146,16 @@ class LayoutFinder(ValueFinder):
     @property
     def keep_from(self) -> int:
         return self._position - CONTEXT
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        known = self._reader.effort(text, start) if self._reader else 0 if self._position >= start else None
+        first = start if known is None else next((end for _, end in hits if self._may_open(text, end)), None)
+        reading = 0 if first is None else effort_of_reading(text, first, per_byte=self._BYTE_EFFORT, per_line=10)
+        return self._HIT_EFFORT * len(hits) + (known or 0) + reading
+
+    def _may_open(self, text: bytes, end: int) -> bool:
+        """Whether the hit that ends here could open a reader."""
+        return True
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         size = self.tail = len(text)
@@ -147,7 +165,7 @@ class LayoutFinder(ValueFinder):
         found, text = Findings(), closed if final else text
         found.limit = partial(self._in_string, text)
         self._follow(text, found)
-        for end in self._places(text, hits):
+        for _, end in hits:
             if self._reader is not None or end > size:
                 break
             if end > self._position:

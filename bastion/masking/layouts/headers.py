@@ -52,6 +52,11 @@ def column_names(listed: bytes) -> list[bytes]:
     return [name.strip(b' \t\r\n`"[]') for name in listed.split(b",")]
 
 
+def may_be_header(line: bytes) -> bool:
+    """A quick test that most lines of a log fail."""
+    return bool(HEADER_TEXT.fullmatch(line) and (not _DATA.search(line) or _COPY.fullmatch(line)))
+
+
 def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Labelling) -> Rows | None:
     """The reader of the rows that follow a line, if it is a header. `earlier` is the text just before it."""
     if copy := _COPY.fullmatch(line):

@@ -78,6 +78,8 @@ class _Table(Cells, Reader):
 class HtmlTableFinder(LayoutFinder):
     """Masks the labelled cells of each table, from its first heading on."""
 
+    _BYTE_EFFORT = 3.5
+
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         start = end + slice_at(text, end - 1)[0].find(b">")
         self._reader = _Table(self._labelling)

@@ -60,15 +60,15 @@ _AT_MARGIN = re.compile(rb"[\r\n]([\w\x80-\xff]++(?: [\w\x80-\xff]++){0,3}+)(?: 
 _SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(", b"environ.get(", b"env(", b"ENV.fetch(")
 
 
-def signs_after(text: bytes, hits: Sequence[Span]) -> list[int]:
-    """The ends of the signs that follow the names with these hits, in order."""
+def signs_after(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    """In place of the hits inside names, hits that end with the signs after those names."""
     ends = set()
     for _, inside in hits:
         if sign := _TO_SIGN.match(text, inside - 1):
             ends.add(end := sign.end())
             if text[end - 1] == ord("=") and (later := _AFTER_EQUALS.match(text, end)):
                 ends.add(later.end())
-    return sorted(ends)
+    return [(0, end) for end in sorted(ends)]
 
 
 @dataclass(slots=True)

@@ -1,10 +1,8 @@
 """The values in a list or an object under a key: in brackets, in YAML's indented lines, or in XML's child elements."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
-from bastion.masking.detectors.contract import Span
 from bastion.masking.labels import Label, Strength, words
 from bastion.masking.layouts.finder import (
     Findings,
@@ -15,7 +13,7 @@ from bastion.masking.layouts.finder import (
     is_only_indent,
     slice_at,
 )
-from bastion.masking.layouts.keys import key_before, signs_after
+from bastion.masking.layouts.keys import key_before
 from bastion.masking.layouts.labelling import Labels, accepted
 from bastion.masking.layouts.shapes import LISTED, SECRETS, Evidence
 from bastion.masking.layouts.strings import BODIES, body_end, opening_at
@@ -221,8 +219,10 @@ class _Elements(_Container):
 class NestedFinder(LayoutFinder):
     """Masks the values in the list, object or element that a labelled key opens."""
 
-    def _places(self, text: bytes, hits: Sequence[Span]) -> list[int]:
-        return signs_after(text, hits)
+    _HIT_EFFORT = 2
+
+    def _may_open(self, text: bytes, end: int) -> bool:
+        return _OPENING.match(text, end) is not None
 
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         opening = _OPENING.match(text, end)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bastion.masking.detectors.contract import Span, Values
 from bastion.masking.labels import Label, Strength
 from bastion.masking.layouts import unquoted
 from bastion.masking.layouts.continuation import CellLines, IndentedLines, TripleQuotedLines, cell_end
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice_at
-from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before, signs_after
+from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before
 from bastion.masking.layouts.labelling import Labelling, Labels, accepted
 from bastion.masking.layouts.records import expanded_record, is_in_record_of_people
 from bastion.masking.layouts.shapes import LISTED, Evidence, may_start
@@ -67,7 +68,13 @@ class _Pair:
         self._key = key
         self._line, self._cut = slice_at(text, end)
         self._earlier: Callable[[], bytes] = lambda: text[max(0, end - LOOKBEHIND) : end]
-        self._among_people: Callable[[], bool] = lambda: is_in_record_of_people(text, key, end, final)
+        self._read_record = partial(is_in_record_of_people, text, key, end, final)
+        self._is_among_people: bool | None = None
+
+    def _among_people(self) -> bool:
+        if self._is_among_people is None:
+            self._is_among_people = self._read_record()
+        return self._is_among_people
 
     def may_be_value(self) -> bool:
         return any(may_start(label, self._line) for label in self._key.labels)
@@ -184,6 +191,8 @@ class _Pair:
 class PairFinder(LayoutFinder):
     """Masks the string, number or bare text that follows a labelled key."""
 
+    _HIT_EFFORT, _BYTE_EFFORT = 100, 0.05
+
     def __init__(self, labelling: Labelling) -> None:
         super().__init__(labelling)
         self._kept = 0
@@ -197,9 +206,6 @@ class PairFinder(LayoutFinder):
         record = expanded_record(text, self._position)
         self._kept = 0 if record is None else self._position - record
         return values
-
-    def _places(self, text: bytes, hits: Sequence[Span]) -> list[int]:
-        return signs_after(text, hits)
 
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         key = key_before(text, end, self._labelling)

@@ -25,6 +25,7 @@ _UNFINISHED_HEAD = re.compile(rb"%b(?:- *+)?[<\\\"']*+(?:%b[\\\"']*+[ \t]*+)?" %
 _SECTION = re.compile(rb"\[+([\w.]++)\]+\s*+")
 _BETWEEN_RECORDS = re.compile(rb"[\s\[\]{},]*+(?:</?[\w:]++>)?")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+_LINE = re.compile(rb"[^\r\n]*+")
 _LINE_BREAK = re.compile(rb"\r*+\n|\r++")
 # On one line: a bracket with the name before it, a tag, a key, or a string whose brackets do not count.
 _TOKEN = re.compile(
@@ -57,20 +58,24 @@ def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool
     reach = _LOOKAHEAD if record is None else _LONGEST_RECORD if following < 0 else following - end
     earlier, later = text[max(0, end - LOOKBEHIND) if record is None else record : key.start], text[end : end + reach]
     complete = final or len(later) == reach
-    line, *lines = _LINE_BREAK.split(later)
-    if not (lines or complete):
+    line = _LINE.match(later)
+    assert line
+    if line.end() == len(later) and not complete:
         raise Undecided
     own_name = _text(key.name)
-    owner, names = _earlier_in_line(key.before)
     columns = _Columns(len(key.before), _width(key.before + text[key.start : end]))
     if key.starts_line:
         owner, names = _earlier_lines(earlier, columns, own_name, first=key.before.rstrip().endswith(b"-"))
+    else:
+        owner, names = _earlier_in_line(key.before)
     if is_about_things(owner):
         return False
-    if is_about_people(owner, [*names, *_in_record(own_name, _later_in_line(line, in_tag=key.sign == b">"))]):
+    if is_about_people(owner, [*names, *_in_record(own_name, _later_in_line(line[0], in_tag=key.sign == b">"))]):
         return True
-    later_names = _in_record(own_name, _later_lines(lines, columns, complete))
-    return key.starts_line and any(is_about_people(owner, [name]) for name in later_names)
+    if not key.starts_line:
+        return False
+    later_names = _in_record(own_name, _later_lines(_LINE_BREAK.split(later)[1:], columns, complete))
+    return any(is_about_people(owner, [name]) for name in later_names)
 
 
 def _in_record(own_name: str, names: Iterator[str]) -> Iterator[str]:
@@ -91,18 +96,19 @@ def _earlier_in_line(before: bytes) -> tuple[str, list[str]]:
     statement = _STATEMENT.findall(before)
     levels: list[tuple[bytes, list[bytes]]] = [(statement[-1] if statement else b"", [])]
     last = b""
-    for token in _TOKEN.finditer(before):
-        if token["open"] or token["tag"]:
-            levels[-1][1].extend(filter(None, [token["tag"]]))
+    for opens, closes, tag, key, word in _TOKEN.findall(before):
+        if key:
+            levels[-1][1].append(key)
+        elif opens or tag:
+            if tag:
+                levels[-1][1].append(tag)
             # The objects in a list go by the list's name.
-            levels.append((token["tag"] or last or levels[-1][0], []))
-        elif token["close"]:
+            levels.append((tag or last or levels[-1][0], []))
+        elif closes:
             levels = levels[:-1] or [(b"", [])]
-        elif token["key"]:
-            levels[-1][1].append(token["key"])
-        last = token["key"] or token["word"] or b""
+        last = key or word
     owner, names = levels[-1]
-    return _text(owner), list(map(_text, names))
+    return _text(owner), list(map(_text, dict.fromkeys(names)))
 
 
 def _later_in_line(line: bytes, *, in_tag: bool) -> Iterator[str]:
@@ -128,7 +134,7 @@ def _earlier_lines(earlier: bytes, own: _Columns, own_name: str, *, first: bool)
     names: list[str] = []
     # The first line may have been cut, and the last is the key's own.
     for line in reversed(_LINE_BREAK.split(earlier)[1:-1]):
-        if section := _SECTION.fullmatch(line):
+        if section := line.startswith(b"[") and _SECTION.fullmatch(line):
             return _text(section[1]), names
         # Outside the record, only a line that is indented less can matter.
         if first and line[: own.start].isspace() == bool(own.start) and len(line) > own.start:

@@ -16,6 +16,7 @@ _FOOTER = re.compile(
     rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|==> .* <==\Z|diff --git "
     rb"|\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b" % SEPARATOR
 )
+NO_ROW = re.compile(rb"%b|%b|%b\Z" % (PROMPT.pattern, _FOOTER.pattern, RULE.pattern))
 # A pager or an editor draws its own lines between two screens of rows.
 _MOST_INTERRUPTIONS = 8
 # For each column, by the strength of the table's best label.
@@ -95,11 +96,22 @@ class Rows(Cells, Reader):
     def _rule(self, line: bytes) -> None:
         """Reads a line of dashes."""
 
-    def step(self, text: bytes, position: int, found: Findings) -> int:
+    def _regular_rows(self, text: bytes, position: int, before: int, found: Findings) -> tuple[int, int]:
+        """Reads rows in bulk, if it can. Returns how many, and where the last ends."""
+        return 0, position
+
+    def step(self, text: bytes, position: int, found: Findings, before: int | None = None) -> int:
+        """It goes on to no row that starts at `before` or later."""
         if text[position] in b"\r\n":
             self._line_feeds += text[position] == ord("\n")
             self._at_start = True
             return position + 1
+        if self._at_start and self._rows:
+            count, end = self._regular_rows(text, position, len(text) if before is None else before, found)
+            if count:
+                self._rows, self._interruptions, self._line_feeds = self._rows + count, 0, 0
+                self.in_table, self._at_start = True, False
+                return end
         line, cut = slice_at(text, position)
         if self._at_start:
             self.in_table = self.in_table and (self._line_feeds < 2 or self.in_record)

@@ -66,8 +66,12 @@ _is_no_sentence = _pattern(rb"%b(?!.*? (?!%b )[a-z])" % (_CAPITAL, _PARTICLE))
 _has_capitalised_words = _pattern(rb"(?:%b )*%b%b%b\Z" % (_PARTICLE, _CAPITAL, _IN_A_WORD, _MORE_NAMES))
 
 
+# Most names start with two capitalised words. Of the placeholders and types, only a few like `Not Set` do.
+_TWO_WORDS = re.compile(rb"[A-Z][a-z\x80-\xc3]++ (?!(?i:set|varying|not|null|with))[A-Z][A-Za-z\x80-\xc3 ]*+")
+
+
 def _could_be_name(value: bytes) -> bool:
-    return _has_only_words(value) and _is_something(value)
+    return _TWO_WORDS.fullmatch(value) is not None or (_has_only_words(value) and _is_something(value))
 
 
 def _is_like_name(value: bytes) -> bool:

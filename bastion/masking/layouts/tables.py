@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import CONTEXT, Span, Values
 from bastion.masking.layouts.finder import LONGEST_SLICE, Findings, LayoutFinder
-from bastion.masking.layouts.headers import HEADER_TEXT, LONGEST_HEADER, rows_under
+from bastion.masking.layouts.headers import HEADER_TEXT, LONGEST_HEADER, may_be_header, rows_under
 from bastion.masking.layouts.keys import LOOKBEHIND
 from bastion.masking.layouts.labelling import Labelling
 from bastion.masking.layouts.rows import Rows
@@ -22,6 +22,8 @@ def _line_start(text: bytes, position: int, least: int) -> int:
 class TableFinder(LayoutFinder):
     """Masks the labelled columns of each table, from its header to its last row."""
 
+    _HIT_EFFORT = 20
+
     def __init__(self, labelling: Labelling) -> None:
         super().__init__(labelling)
         # The lines that start before this have been looked at, or cannot be headers.
@@ -30,6 +32,10 @@ class TableFinder(LayoutFinder):
     @property
     def keep_from(self) -> int:
         return min(self._position, self._checked) - CONTEXT
+
+    def _may_open(self, text: bytes, end: int) -> bool:
+        start = _line_start(text, end - 1, max(0, end - LONGEST_HEADER))
+        return bool(start) and may_be_header(text[start : end - 1])
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         size = self.tail = len(text)
@@ -62,11 +68,12 @@ class TableFinder(LayoutFinder):
     def _rows_before(self, text: bytes, start: int, end: int, found: Findings) -> Rows | None:
         """Reads the rows up to a line's start, and returns their reader if the table has not ended."""
         reader = self._reader
+        assert reader is None or isinstance(reader, Rows)
         # Of a long line, the reader takes slices as they come, before the line is known to be a header.
         while reader and not reader.done and (self._position < start or end - self._position >= LONGEST_SLICE):
-            self._position = reader.step(text, self._position, found)
-        self._reader = None if reader is None or reader.done else reader
-        return self._reader if isinstance(self._reader, Rows) else None
+            self._position = reader.step(text, self._position, found, start)
+        self._reader = reader = None if reader is None or reader.done else reader
+        return reader
 
     def rewind(self, text: bytes) -> None:
         super().rewind(text)

@@ -75,7 +75,8 @@ def of_labels(plan: MaskPlan) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
     )
     # A short stem is inside many words and hashes, so it must start a word or end one.
     keys = [_any_of([stem]) for stem in long]
-    keys += [form % _any_of(three) for form in (rb"[^A-Za-z\d]%b", rb"[A-Za-z]%bs?[^a-z]") if three]
+    # Hyperscan takes a trigger with one stem for a literal, and would follow one with many a byte at a time.
+    keys += [form % _any_of([stem]) for form in (rb"[^A-Za-z\d]%b", rb"[A-Za-z]%bs?[^a-z]") for stem in three]
     keys += [rb"[^A-Za-z\d]%b%b" % (_any_of([stem]), rb"[^\da-f]" if _HEX.fullmatch(stem) else rb"\D") for stem in two]
     start, rest = rb"(?:[\r\n](?:[\w./-]+:)?|\": ?\\?\")%b" % _IN_HEADER, rb"%b[\r\n]" % _IN_HEADER
     headers = [start + _any_of(long) + rest] * bool(long)

@@ -91,6 +91,7 @@ _OPTIONS = sorted({option for _, options, _ in _PROGRAMS for option in options.s
 _TAKERS = {
     option.encode(): [(names, place) for names, its, place in _PROGRAMS if option in its.split()] for option in _OPTIONS
 }
+_ANY_TAKER = {option: b"|".join(names for names, _ in takers) for option, takers in _TAKERS.items()}
 # The table of labels has no words for these.
 _OTHER_NAMES = re.compile(rb"(?:src|dest)?(?:store|key)pass|pass(?:in|out)|oauth2-bearer")
 # In YAML and in indented JSON, each argument has a line of its own.
@@ -107,7 +108,7 @@ _EXCEPTIONS = {b"--password": rb"psql|pg_\w+", b"--secret": rb"(?:docker|podman)
 
 @cache
 def _program(names: bytes) -> re.Pattern[bytes]:
-    return re.compile(rb"[^\w.-](?:(?<=\\)n)?(?:%b)(?:\.exe)?(?=[ \t]|\\?[\"'],? ?\\?[\"'])" % names)
+    return re.compile(rb"[^\w.-](?=\w)(?:(?<=\\)n)?(?:%b)(?:\.exe)?(?=[ \t]|\\?[\"'],? ?\\?[\"'])" % names)
 
 
 def _is_given_to(names: bytes, line: bytes) -> bool:
@@ -120,6 +121,14 @@ def _is_given_to(names: bytes, line: bytes) -> bool:
     return bool(ends and _SAME_COMMAND.fullmatch(line, ends[-1]))
 
 
+def _place_of(option: bytes, line: bytes) -> Place | None:
+    """What the option takes, in the command that `line` ends in."""
+    # Most lines name none of the programs, which one search can tell.
+    if option not in _TAKERS or not _program(_ANY_TAKER[option]).search(line):
+        return None
+    return next((place for names, place in _TAKERS[option] if _is_given_to(names, line)), None)
+
+
 def _locate(before: bytes) -> Place | None:
     found = _OPTION.search(before, max(0, len(before) - _LONGEST_OPTION))
     if found is None:
@@ -127,11 +136,10 @@ def _locate(before: bytes) -> Place | None:
     option = found[3] or b"-" + (found[1] or found[2])
     earlier = _LINE_START.match(before)
     line = b" " + before[earlier.end() if earlier else 0 :]
-    for names, place in _TAKERS.get(option, ()):
-        if _is_given_to(names, line):
-            return place
+    if place := _place_of(option, line):
+        return place
     # In `mysql -psecret shop`, the word is a short option with its value.
-    if option[1:2] != b"-" and any(_is_given_to(names, line) for names, _ in _TAKERS.get(option[:2], ())):
+    if len(option) > 2 and option[1:2] != b"-" and _place_of(option[:2], line):
         return None
     name = option.lstrip(b"-")
     if not found[3] or before.endswith(b"=") or re.match(rb"(?:no|ask|with|without|show|print|generate)-", name):
@@ -152,4 +160,5 @@ OPTIONS = placed(
         rb"[\s\"']-[\w.-]*%b[\w\x80-\xff-]*(?: |\\?[\"'],|%b)" % (STEM, _NEXT_LINE),
     ),
     _locate,
+    effort=150,
 )

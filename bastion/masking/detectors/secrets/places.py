@@ -36,8 +36,8 @@ class Place:
 Locate = Callable[[bytes], Place | None]
 
 
-def placed(triggers: tuple[bytes, ...], locate: Locate) -> ValueSource:
-    return ValueSource(frozenset(["secret"]), triggers, partial(_PlaceFinder, locate))
+def placed(triggers: tuple[bytes, ...], locate: Locate, effort: int = 100) -> ValueSource:
+    return ValueSource(frozenset(["secret"]), triggers, partial(_PlaceFinder, locate, effort))
 
 
 def matching(pattern: bytes) -> Place:
@@ -59,11 +59,15 @@ def last_line(text: bytes) -> bytes:
 
 
 class _PlaceFinder(ValueFinder):
-    def __init__(self, locate: Locate) -> None:
+    def __init__(self, locate: Locate, effort: int) -> None:
+        self._effort = effort
         self._locate = locate
         # The triggers that end by this index have been dealt with, or are inside a secret.
         self._done = 0
         self._overflowing = False
+
+    def effort(self, text: bytes, hits: Sequence[Span], start: int) -> float:
+        return self._effort * len(hits)
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         self.tail = len(text)
@@ -95,7 +99,7 @@ class _PlaceFinder(ValueFinder):
         return [run.span()] if run[0] else []
 
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
-        ahead = _PlaceFinder(self._locate)
+        ahead = _PlaceFinder(self._locate, self._effort)
         ahead._done = self._done
         return ahead.advance(closed[:-1], closed, hits, True)
 

@@ -250,9 +250,9 @@ class _Command:
                 if self._terminal:
                     self._output.typed(message[1:])
                 else:
-                    self._output.piped(message[1:])
+                    await self._output.piped(message[1:])
             elif message == END_OF_STDIN:
-                self._output.piped(b"", last=True)
+                await self._output.piped(b"", last=True)
             elif message[:1] == RESIZE and self._terminal and (size := _size(message[1:])):
                 self._output.resize(*size)
             # A command may end without reading its input. What it wrote must still arrive.

@@ -1,0 +1,123 @@
+"""Reads the regular rows of a delimited table in bulk. `DelimitedRows` has the whole rule, and reads any other line."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cython
+
+
+@cython.cclass
+class RegularRows:
+    """A reader of rows that have one line, as many cells as their header, and no escape or wrapped cell.
+
+    `columns` has None for a column with no label. For any other it has the heading, and a test with the list to which
+    the cells that pass it are added.
+    """
+
+    _delimiter: cython.int
+    _quotes: cython.bint
+    _drawn: cython.bint
+    _longest: cython.Py_ssize_t
+    _columns: list[Any]
+    _is_no_row: Callable[[bytes, int, int], object]
+
+    def __init__(
+        self,
+        delimiter: int,
+        quotes: bool,
+        drawn: bool,
+        longest: int,
+        columns: list[Any],
+        is_no_row: Callable[[bytes, int, int], object],
+    ) -> None:
+        self._delimiter, self._quotes, self._drawn = delimiter, quotes, drawn
+        self._longest, self._columns, self._is_no_row = longest, columns, is_no_row
+
+    def read(
+        self,
+        text: bytes,
+        position: cython.Py_ssize_t,
+        before: cython.Py_ssize_t,
+        judge: Callable[[int, bytes, int], None],
+    ) -> tuple[int, int]:
+        """Reads the rows that start from `position` up to `before`. Returns their count, and where the last ends.
+
+        A cell that passes no test goes to `judge`, with its column and its start.
+        """
+        count: cython.Py_ssize_t = 0
+        line: cython.Py_ssize_t = position
+        column: cython.Py_ssize_t
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        while line < before:
+            cells: list[tuple[int, int, int]] = []
+            line = self._split(text, line, cells)
+            if not line:
+                break
+            for column, start, end in cells:
+                heading, test, spans = self._columns[column]
+                value = text[start:end]
+                if test is not None and value != heading and test(value):
+                    spans.append((start, end))
+                else:
+                    judge(column, value, start)
+            count, position = count + 1, line
+            while line < before and (text[line] == 10 or text[line] == 13):
+                line += 1
+        return count, position
+
+    @cython.cfunc
+    def _split(self, text: bytes, line: cython.Py_ssize_t, cells: list[tuple[int, int, int]]) -> cython.Py_ssize_t:
+        """Adds the labelled cells that are not blank, and returns where the line ends. Zero if it is not regular."""
+        stop: cython.Py_ssize_t = min(len(text), line + self._longest)
+        index: cython.Py_ssize_t = line
+        column: cython.Py_ssize_t = 0
+        numbered: cython.bint = False
+        byte: cython.int = 0
+        while index < stop and column < len(self._columns):
+            start: cython.Py_ssize_t = index
+            quoted: cython.bint = self._quotes and text[index] == 34
+            if quoted:
+                start = index = index + 1
+            while index < stop:
+                byte = text[index]
+                if byte == 10 or byte == 13 or byte == 34 or byte == (92 if quoted else self._delimiter):
+                    break
+                if byte == 0xE2 and self._drawn:
+                    return 0
+                index += 1
+            end: cython.Py_ssize_t = index
+            if quoted:
+                index += 1
+                if byte != 34:
+                    return 0
+            if index >= stop:
+                return 0
+            while start < end and text[start] == 32:
+                start += 1
+            while start < end and text[end - 1] == 32:
+                end -= 1
+            if not column:
+                numbered = not quoted and text[start:end].isdigit()
+                # It may be the header of another table.
+                if end - start == 2 and text[start:end].lower() == b"id":
+                    return 0
+            if start < end and self._columns[column] is not None:
+                cells.append((column, start, end))
+            column += 1
+            byte = text[index]
+            if byte == 10 or byte == 13:
+                is_marked: cython.bint = text[line] == 46 or text[index - 1] == 46 or text[index - 1] == 43
+                if column < len(self._columns) or (self._drawn and is_marked):
+                    return 0
+                return index if numbered or not self._is_no_row(text, line, index) else 0
+            index += 1
+            if byte != self._delimiter or index == stop:
+                return 0
+            # A bar parts two cells only with a space, or the line's end, on either side.
+            if self._drawn and not (
+                (index - 1 == line or text[index - 2] == 32)
+                and (text[index] == 32 or text[index] == 10 or text[index] == 13)
+            ):
+                return 0
+        return 0

@@ -1,0 +1,48 @@
+"""Cuts a stream into slices that each take a few milliseconds to mask, whatever is in them.
+
+There is no clock here. The triggers' hits and the finders' state give an estimate of the work before it is done.
+"""
+
+from collections.abc import Iterator
+
+from bastion.masking.tracker import ValueTracker
+
+# The microseconds that one slice may take in the worst case, on a slow core. Ordinary text takes far less.
+_EFFORT, _SCREEN_EFFORT = 16_000, 8_000
+# A slice is tried at this share of the size that would use it all, so that few have to be tried again.
+_MARGIN = 0.85
+_SMALLEST, _FIRST, LARGEST = 16, 8 * 1024, 256 * 1024
+
+
+class Slicer:
+    """Says how much of what comes next one tracker should read in one go."""
+
+    def __init__(self, tracker: ValueTracker) -> None:
+        self._tracker = tracker
+        self._next = _FIRST
+
+    def slices(self, data: bytes) -> Iterator[bytes]:
+        """The tracker must read each before the next is asked for."""
+        start = 0
+        while start < len(data):
+            yield data[start : (start := start + self.size(data, start))]
+
+    def size(self, data: bytes, start: int = 0) -> int:
+        """How many bytes from `start` on. The tracker must read just those next."""
+        if (left := len(data) - start) <= _SMALLEST:
+            return left
+        while True:
+            size = min(left, self._next)
+            # At the end of a line the finders have the least to hold back.
+            if size < left and (end := data.rfind(b"\n", start + size * 3 // 4, start + size)) > 0:
+                size = end + 1 - start
+            effort = self._tracker.effort(piece := data[start : start + size])
+            fitting = int(size * min(max(_MARGIN * _EFFORT / effort, 1 / 4), 4))
+            # A short and cheap rest says nothing against a longer slice.
+            if fitting > self._next or fitting < 4 * size:
+                self._next = min(max(fitting, _SMALLEST), LARGEST)
+            if effort <= _EFFORT or size <= _SMALLEST:
+                break
+        if (drawn := self._tracker.draw_ahead(piece, _SCREEN_EFFORT)) < size:
+            self._next = min(self._next, max(drawn * 3 // 2, _SMALLEST))
+        return drawn
