@@ -5,6 +5,7 @@ one of `statement` (with `arguments`, `policy`, and `refused` if it was), `colum
 piece of text, with `as` for whose or what it is), `cut` and `end`.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -13,6 +14,7 @@ import orjson
 from wcwidth import wcswidth
 
 from recordings.cast import BadCast
+from recordings.frames import MAX_PLAIN
 from recordings.sanitise import printable
 from recordings.storage import Digest, RecordingSink
 from recordings.transcript import Transcript, TranscriptLimits
@@ -30,15 +32,36 @@ class StatementLogWriter:
 
     def __init__(self, sink: RecordingSink) -> None:
         self._sink = sink
+        self._unwritten: deque[bytes] = deque()
         sink.write(orjson.dumps({"version": 1, "format": "answers"}) + b"\n")
 
     def write(self, step: int, seconds: float, **facts: object) -> None:
         """The line has reached the sink when this returns. Otherwise it raises OSError."""
-        line = {"step": step, "time": int(seconds * 1000 + 0.5) / 1000, **facts}
-        self._sink.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        while self._unwritten:
+            self.write_more()
+        self._sink.write(_line(step, seconds, facts))
+
+    def begin(self, step: int, seconds: float, rows: list[bytes], **facts: object) -> None:
+        """Starts a long line of rows, given as pieces of JSON. `write_more` goes on with it, as any other line does."""
+        # JSON has no NUL, so one marks the place of the rows.
+        head, tail = _line(step, seconds, {"rows": orjson.Fragment(b"[\0]"), **facts}).split(b"\0")
+        self._unwritten += (head, *rows, tail)
+
+    def write_more(self) -> bool:
+        """Returns whether more is left."""
+        some = bytearray()
+        while self._unwritten and len(some) < MAX_PLAIN // 2:
+            some += self._unwritten.popleft()
+        self._sink.write(bytes(some))
+        return bool(self._unwritten)
 
     def close(self) -> Digest:
         return self._sink.close()
+
+
+def _line(step: int, seconds: float, facts: Mapping[str, object]) -> bytes:
+    line = {"step": step, "time": int(seconds * 1000 + 0.5) / 1000, **facts}
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def read(stream: BinaryIO) -> Iterator[dict[str, Any]]:

@@ -10,7 +10,7 @@ import hmac
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -86,17 +86,25 @@ class SubjectHasher:
         self._keyed = hashlib.blake2b(hmac.digest(key, b"subjects", "sha256"), digest_size=SIZE)
 
     def __call__(self, value: bytes) -> bytes:
-        return self.each([value])[0]
+        return self.each([value])
 
-    def each(self, values: list[bytes]) -> list[bytes]:
+    def each(self, values: list[bytes]) -> bytes:
+        """Their hashes, joined."""
         return hashing.digests(self._keyed, _all_normalised(values, b"\0".join(values)))
 
-    def of_field(self, field: str, values: Iterable[bytes | None]) -> list[bytes]:
-        """The hashes of those that can name somebody, each read without its escapes and its invisible characters."""
+    def of_plain(self, values: Iterable[bytes | None], signs: bytes = b"") -> bytes | None:
+        """As `of_field`. Returns None if any value has an escape, one of these signs, or other than ASCII."""
         usable = hashing.usable(values, _LONGEST)
         joined = b"\0".join(usable)
-        if joined.isascii() and not (0x25 in joined or 0x26 in joined or 0x5C in joined):
-            return hashing.digests(self._keyed, _all_normalised(usable, joined))
+        if not joined.isascii() or hashing.has_any(joined, b"%&\\" + signs):
+            return None
+        return hashing.digests(self._keyed, _all_normalised(usable, joined))
+
+    def of_field(self, field: str, values: Sequence[bytes | None]) -> bytes:
+        """The hashes of those that can name somebody, each read without its escapes and its invisible characters."""
+        if (hashes := self.of_plain(values)) is not None:
+            return hashes
+        usable = hashing.usable(values, _LONGEST)
         if field in IDENTIFYING:
             usable = list(map(decoded, usable))
         return self.each([each if each.isascii() else plain(each.decode(errors="replace")).encode() for each in usable])
@@ -113,7 +121,7 @@ class HashedSubjects:
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
         for some in batches(values):
             if hashes := self._hasher.of_field(field, some):
-                self.parts.append(SubjectHashes(how, field, b"".join(hashes)))
+                self.parts.append(SubjectHashes(how, field, hashes))
 
     def unattributed(self) -> None:
         self.parts.append(SubjectHashes("unattributed", "", b""))
@@ -130,14 +138,11 @@ class SubjectCollector:
         return sum(map(len, self._hashes.values())) or len(self._hashes)
 
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
-        if hashes := self.hasher.of_field(field, values):
+        if hashes := self.hasher.of_field(field, list(values)):
             self._hashes[how, field].update(hashes)
 
-    def add_hashes(self, part: SubjectHashes) -> int:
-        """Returns how many the part has."""
-        hashes = [part.hashes[at : at + SIZE] for at in range(0, len(part.hashes), SIZE)]
-        self._hashes[part.how, part.field].update(hashes)
-        return len(hashes)
+    def add_hashes(self, how: str, field: str, hashes: bytes) -> None:
+        self._hashes[how, field].update(hashes)
 
     def unattributed(self) -> None:
         """Notes that something was read which may be personal, and which does not say whose it is."""

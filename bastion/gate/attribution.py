@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import NamedTuple
 
 from bastion.audit.subjects import (
     IDENTIFYING,
     IMPERSONAL,
+    SIZE,
     HashedSubjects,
     How,
     SubjectCollector,
@@ -16,7 +18,7 @@ from bastion.audit.subjects import (
 from bastion.gate.session_log import Wording
 from bastion.masking import json_parts
 from bastion.masking.cell_spans import Spans, rows_with
-from bastion.masking.column_plans import ColumnPlan
+from bastion.masking.column_plans import ColumnPlan, has_inner_values
 from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf, stretches
 from bastion.masking.rows import RowMasker
 from bastion.policy.command_mask import values_in
@@ -30,7 +32,6 @@ from protocols.transport.pacing import batches, checkpoint
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
 # A field for an address may hold `Name <address>`, or several.
 _BESIDE_AN_ADDRESS = b" <,;:"
-_ESCAPES = b"%&\\"
 _Collector = SubjectCollector | HashedSubjects
 
 
@@ -57,16 +58,40 @@ def asked(action: Action, wording: Wording, snapshot: ConfigSnapshot, hasher: Su
     return collector.take()
 
 
-def is_quick(plan: ColumnPlan, cells: Sequence[Cells]) -> bool:
-    """Whether `in_rows` will only hash these rows' values as they stand, if the detectors find nothing."""
-    for place, column in plan.personal.items():
-        if _field_of(column):
-            joined = b"".join(filter(None, cells[place]))
-            signs = _ESCAPES + _BESIDE_AN_ADDRESS if "email" in column.kinds else _ESCAPES
-            if not joined.isascii() or any(map(joined.__contains__, signs)):
-                return False
-        elif column.subject_keys or column.paths or (column.derived and column.kinds):
+class Naming(NamedTuple):
+    """A column whose values are hashed as they stand, unless they have an escape or one of `signs`."""
+
+    place: int
+    field: str
+    signs: bytes
+
+
+def naming(plan: ColumnPlan) -> list[Naming]:
+    return [
+        Naming(place, name, _BESIDE_AN_ADDRESS if "email" in column.kinds else b"")
+        for place, column in plan.personal.items()
+        if (name := _field_of(column))
+    ]
+
+
+def in_plain_rows(
+    collector: SubjectCollector, rows: RowMasker, cells: Sequence[Cells], action: Action, subjects: Collection[str]
+) -> bool:
+    """As `in_rows`, where that only takes hashing values as they stand. Returns False if it takes more."""
+    if rows.spans or rows.plan.has_inner_values:
+        return False
+    named: list[Cells] = []
+    for place, field, signs in naming(rows.plan):
+        named.append(there := cells[place])
+        hashes = collector.hasher.of_plain(there, signs)
+        # A value that is too long to be hashed may be a list of addresses.
+        if hashes is None or (len(hashes) < SIZE * len(there) and len(hashes) < SIZE * sum(map(bool, there))):
             return False
+        if hashes:
+            collector.add_hashes("returned", field, hashes)
+    if rows.found and not any(map(all, named)):
+        known = {row for there in named for row, cell in enumerate(there) if cell}
+        _note_unknown(collector, rows, cells, sought_columns(action, subjects), known)
     return True
 
 
@@ -86,16 +111,22 @@ def in_rows(
             if any(map(joined.__contains__, _BESIDE_AN_ADDRESS)):
                 for text in stretches(joined):
                     collector.add("returned", "email", addresses_in(text))
-        elif column.subject_keys or column.paths or (column.derived and column.kinds):
+        elif has_inner_values(column):
             known.update(row for row, cell in enumerate(there) if cell and _in_cell(collector, column, cell))
     for place, spans in rows.spans.items():
         for kind in () if rows.plan.columns[place].derived else IDENTIFYING:
             collector.add("returned", kind, _found(kind, cells[place], spans, known))
     if rows.found and not everyone:
-        sought = _sought_columns(action, subjects)
-        others = {place: column for place, column in rows.plan.personal.items() if place not in sought}
-        if rows_with(frozenset(rows.found) - IMPERSONAL, others, cells, rows.spans) - known:
-            collector.unattributed()
+        _note_unknown(collector, rows, cells, sought_columns(action, subjects), known)
+
+
+def _note_unknown(
+    collector: _Collector, rows: RowMasker, cells: Sequence[Cells], sought: Collection[int], known: set[int]
+) -> None:
+    """Notes it if a row has personal values, and is not one of those whose owner is known."""
+    others = {place: column for place, column in rows.plan.personal.items() if place not in sought}
+    if rows_with(frozenset(rows.found) - IMPERSONAL, others, cells, rows.spans) - known:
+        collector.unattributed()
 
 
 def _field_of(column: Column) -> str | None:
@@ -172,7 +203,7 @@ def _keyed(document: object, names: Mapping[str, str]) -> Iterator[tuple[str, in
             pending += [(value, at, depth + 1, outer.union(own)) for at, value in containers]
 
 
-def _sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
+def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
     """The columns whose values are all of people whom the action's own event names as asked for."""
     # A parameter in a binary format that is not understood comes as its bytes, or as their number in brackets.
     unreadable = {name for name, value in action.sought if not value.isprintable() or value.startswith("(")}

@@ -42,6 +42,14 @@ class RowLines:
         kept = [line for line in text.splitlines() if self._fits(len(line))]
         return [b",".join(kept)] if kept else []
 
+    def add_one(self, line: bytes) -> bool:
+        """Adds the line only if it fits, and returns whether it did."""
+        if not self._takes(len(line)):
+            return False
+        self.count += 1
+        self.hash.update(line + b"\n")
+        return True
+
     def _takes(self, size: int) -> bool:
         if self._room is not None:
             if size > self._room:

@@ -1,80 +1,120 @@
-import asyncio
 from collections.abc import Mapping, Sequence
 
 import orjson
 
 from bastion.audit.subjects import HashedSubjects
 from bastion.gate import attribution
+from bastion.gate.one_row import OneRow, one_row
 from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.gate.row_lines import RowLines
+from bastion.masking.column_plans import PLANS
 from bastion.masking.rows import RowMasker
 from protocols.contract import Cells, Column
 from protocols.transport.large import LARGE
-from protocols.transport.pacing import in_thread
+from protocols.transport.pacing import Pacer, in_thread
 
 # Rows of no more bytes than this are masked on the loop, whatever is in them. Stand-ins take long to make.
 _SMALL, _SMALL_IF_FAKED = 2048, 256
-_MANY_COLUMNS = 64
-_HASHES_A_TURN = 5000
+_MANY_COLUMNS, _MANY_CELLS = 64, 16_000
 
 
 class RowRecorder:
     """A result that is rows. They are masked, and recorded up to the target's limit once the rules let them leave.
 
-    A batch that may take long is masked, and then hashed, in a thread. Nothing that the thread makes counts until the
-    loop has taken it, so an action that ends meanwhile is logged without that batch, which has not left.
+    A batch that may take long is masked, hashed and attributed in a thread. The thread changes neither the action's
+    counts nor its recording, so the action may end meanwhile.
     """
 
     def __init__(self, checks: ResultChecks) -> None:
         # The values in the rows that have left, by kind.
         self.found: Mapping[str, int] = {}
         self._checks = checks
-        self._masker = RowMasker(checks.masker, checks.masker.redactor, checks.fingerprints)
         self._lines = RowLines(checks.policy.record_limit)
         self._columns: Sequence[Column] | None = None
-        self._is_begun = False
+        # It is made for the first batch that is not a `OneRow`.
+        self._rows: RowMasker | None = None
+        self._first: OneRow | None = None
 
     @property
     def nulled(self) -> Sequence[str]:
-        return list(self._masker.nulled)
+        return list(self._rows.nulled) if self._rows else self._first.nulled if self._first else ()
 
     @property
     def faked(self) -> Sequence[str]:
-        return list(self._masker.faked)
+        return list(self._rows.faked) if self._rows else ()
+
+    @property
+    def _masker(self) -> RowMasker:
+        if self._rows is None:
+            self._rows = RowMasker(self._checks.masker, self._checks.masker.redactor, self._checks.fingerprints)
+            if first := self._first:
+                self._rows.found, self._rows.nulled = dict(first.counts), dict.fromkeys(first.nulled)
+        return self._rows
 
     async def feed(
         self, columns: Sequence[Column], cells: Sequence[Cells], count: int, size: int
     ) -> Mapping[int, Cells]:
-        checks, masker = self._checks, self._masker
-        with checks.fail_closed():
-            self._is_begun = True
-            is_quick = self._is_quick(columns, cells, size)
-            shown, stored = masker.mask(columns, cells) if is_quick else await in_thread(masker.mask, columns, cells)
-        if checks.step.tracker.watched:
-            await self._count(columns, cells, is_quick)
-        with checks.fail_closed():
-            if is_quick:
-                was_cut = self._lines.is_cut
-                self._note_found()
-                self._record(columns, self._names(columns), self._lines.add(stored, count, size), was_cut)
-                attribution.in_rows(checks.subjects, masker, cells, checks.step.action, checks.fields.subjects)
-        if not is_quick:
-            await self._record_slowly(columns, cells, stored, count, size)
-        if checks.has_many_subjects:
-            checks.log_subjects(self.found)
+        checks, shown = self._checks, None
+        if count == 1 and size <= _SMALL and not (self._rows or self._first or checks.step.tracker.watched):
+            with checks.fail_closed():
+                shown = self._feed_one(columns, cells)
+        if shown is None:
+            shown = await self._feed_batch(columns, cells, count, size)
         await checks.save_fingerprints(self.found)
         return shown
 
-    def _is_quick(self, columns: Sequence[Column], cells: Sequence[Cells], size: int) -> bool:
-        if len(columns) > _MANY_COLUMNS and not self._masker.has_plan(columns):
-            return False
-        if size <= (_SMALL_IF_FAKED if self._checks.masker.faking else _SMALL):
-            return True
-        return (
-            size <= LARGE
-            and attribution.is_quick(self._masker.plan_for(columns), cells)
-            and self._masker.is_uniform(columns, cells)
-        )
+    def _feed_one(self, columns: Sequence[Column], cells: Sequence[Cells]) -> Mapping[int, Cells] | None:
+        """Returns None, and has changed nothing, unless this is a `OneRow`."""
+        checks, row = self._checks, [each[0] for each in cells]
+        one = one_row(PLANS.plan(checks.masker, columns), checks.masker) if len(columns) <= _MANY_COLUMNS else None
+        if one is None or (line := one.line(row)) is None:
+            return None
+        hashed = []
+        for place, field, signs in one.naming:
+            if not (hashes := checks.subjects.hasher.of_plain([row[place]], signs)):
+                return None
+            hashed.append((field, hashes))
+        if not self._lines.add_one(line):
+            return None
+        self._first, self.found, names, self._columns = one, one.found, self._names(columns), columns
+        checks.record(rows=[orjson.Fragment(line)], columns=names)
+        checks.fingerprints.add(*one.fingerprints)
+        for field, hashes in hashed:
+            checks.subjects.add_hashes("returned", field, hashes)
+        if one.unowned and not one.unowned <= attribution.sought_columns(checks.step.action, checks.fields.subjects):
+            checks.subjects.unattributed()
+        return one.shown
+
+    async def _feed_batch(
+        self, columns: Sequence[Column], cells: Sequence[Cells], count: int, size: int
+    ) -> Mapping[int, Cells]:
+        checks, masker = self._checks, self._masker
+        is_small = size <= (_SMALL_IF_FAKED if checks.masker.faking else _SMALL)
+        with checks.fail_closed():
+            is_quick = (len(columns) <= _MANY_COLUMNS or masker.has_plan(columns)) and (
+                is_small
+                or (size <= LARGE and count * len(columns) <= _MANY_CELLS and masker.is_uniform(columns, cells))
+            )
+            shown, stored = masker.mask(columns, cells) if is_quick else await in_thread(masker.mask, columns, cells)
+        if checks.step.tracker.watched:
+            await self._count(columns, cells, is_quick)
+        if is_quick:
+            was_cut, action, subjects = self._lines.is_cut, checks.step.action, checks.fields.subjects
+            with checks.fail_closed():
+                self._note_found()
+                self._record(columns, self._names(columns), self._lines.add(stored, count, size), was_cut)
+                is_attributed = attribution.in_plain_rows(checks.subjects, masker, cells, action, subjects)
+                if is_small and not is_attributed:
+                    attribution.in_rows(checks.subjects, masker, cells, action, subjects)
+            if not (is_small or is_attributed):
+                with checks.fail_closed():
+                    hashed = await in_thread(self._subjects, cells)
+                await self._collect(hashed)
+        else:
+            await self._record_slowly(columns, cells, stored, count, size)
+        if checks.has_many_subjects:
+            checks.log_subjects(self.found)
+        return shown
 
     async def _count(self, columns: Sequence[Column], cells: Sequence[Cells], is_quick: bool) -> None:
         checks, masker = self._checks, self._masker
@@ -93,27 +133,36 @@ class RowRecorder:
         self, columns: Sequence[Column], cells: Sequence[Cells], stored: Sequence[Cells], count: int, size: int
     ) -> None:
         checks, lines = self._checks, self._lines.copy()
-        subjects = HashedSubjects(checks.subjects.hasher)
-
-        def hashed() -> tuple[list[str] | None, list[bytes]]:
-            attribution.in_rows(subjects, self._masker, cells, checks.step.action, checks.fields.subjects)
-            return self._names(columns), lines.add(stored, count, size)
-
         with checks.fail_closed():
-            names, kept = await in_thread(hashed)
+            names, kept, hashed = await in_thread(
+                lambda: (self._names(columns), lines.add(stored, count, size), self._subjects(cells))
+            )
         with checks.fail_closed():
             self._note_found()
             was_cut, self._lines = self._lines.is_cut, lines
+            if sum(map(len, kept)) > LARGE:
+                self._columns, facts = columns, {} if names is None else {"columns": names}
+                await checks.log.record_rows(checks.step.number, kept, **facts)
+                names, kept = None, []
+        with checks.fail_closed():
             self._record(columns, names, kept, was_cut)
-        taken = 0
-        for part in subjects.parts:
+        await self._collect(hashed)
+
+    def _subjects(self, cells: Sequence[Cells]) -> HashedSubjects:
+        checks = self._checks
+        hashed = HashedSubjects(checks.subjects.hasher)
+        attribution.in_rows(hashed, self._masker, cells, checks.step.action, checks.fields.subjects)
+        return hashed
+
+    async def _collect(self, hashed: HashedSubjects) -> None:
+        checks, pacer = self._checks, Pacer()
+        for part in hashed.parts:
             with checks.fail_closed():
-                taken += checks.subjects.add_hashes(part) + 10
+                checks.subjects.add_hashes(*part)
                 if checks.has_many_subjects:
                     checks.log_subjects(self.found)
-            if taken > _HASHES_A_TURN:
-                taken = 0
-                await asyncio.sleep(0)
+            if pacer.is_due():
+                await pacer.pause()
 
     def _note_found(self) -> None:
         self.found = {kind: found for kind, found in self._masker.found.items() if found}
@@ -134,7 +183,7 @@ class RowRecorder:
 
     def finish(self) -> dict[str, object]:
         """Returns the facts for the event that ends the action."""
-        if not self._is_begun:
+        if not (self._rows or self._first):
             return {}
         return {
             "rows": self._lines.count,

@@ -1,5 +1,6 @@
 """One session's evidence: its events, and the recording of its statements."""
 
+import asyncio
 import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -105,6 +106,13 @@ class SessionLog:
         """Adds to the recording of statements, if there is one. Raises OSError."""
         if self.statements:
             self.statements.write(step, self._clock.monotonic() - self._began, **facts)
+
+    async def record_rows(self, step: int, rows: list[bytes], **facts: object) -> None:
+        """As `record`, for rows of many megabytes, which are given as pieces of JSON."""
+        if writer := self.statements:
+            writer.begin(step, self._clock.monotonic() - self._began, rows, **facts)
+            while writer.write_more():
+                await asyncio.sleep(0)
 
     def record_statement(self, step: int, wording: Wording, **more: object) -> None:
         if self.statements:

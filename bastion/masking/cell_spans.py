@@ -18,14 +18,14 @@ Spans = dict[int, Collection[Found]]
 # The most values of a kind that one person's row is taken to have.
 MOST_PER_PERSON = 5
 # A line of this byte alone ends whatever layout the text before it seemed to have.
-_BETWEEN_CELLS = b"\n\x1e\n"
+BETWEEN_CELLS = b"\n\x1e\n"
 _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 _IN_ONE_SET = 20_000
 
 
 def is_clear(masker: Masker, places: Iterable[int], cells: Sequence[Cells]) -> bool:
     """Whether one quick scan shows that the detectors will find nothing in these columns."""
-    return masker.has_no_trigger(_BETWEEN_CELLS.join(_lines(places, cells)))
+    return masker.has_no_trigger(BETWEEN_CELLS.join(_lines(places, cells)))
 
 
 def find(masker: Masker, places: Collection[int], cells: Sequence[Cells]) -> dict[int, Spans]:
@@ -34,9 +34,9 @@ def find(masker: Masker, places: Collection[int], cells: Sequence[Cells]) -> dic
     spans: Iterable[Found]
     if sum(map(len, lines)) > LONGEST_STYLED:
         spans = chain.from_iterable(masker.find_in_slices(_slices(lines)))
-    elif not (lines and (spans := masker.find(_BETWEEN_CELLS.join(lines)))):
+    elif not (lines and (spans := masker.find(BETWEEN_CELLS.join(lines)))):
         return {}
-    starts = [0, *accumulate(len(line) + len(_BETWEEN_CELLS) for line in lines)]
+    starts = [0, *accumulate(len(line) + len(BETWEEN_CELLS) for line in lines)]
     short: dict[int, list[Found]] = {}
     long = {line: PackedSpans() for line, cell in enumerate(lines) if len(cell) > LONGEST_STYLED}
     for start, end, kind in spans:
@@ -63,7 +63,7 @@ def _lines(places: Iterable[int], cells: Sequence[Cells]) -> list[bytes]:
 def _slices(lines: Sequence[bytes]) -> Iterator[bytes]:
     held = bytearray()
     for number, line in enumerate(lines):
-        for piece in chain([_BETWEEN_CELLS] if number else (), large.slices(line)):
+        for piece in chain([BETWEEN_CELLS] if number else (), large.slices(line)):
             held += piece
             if len(held) >= large.SLICE:
                 yield bytes(held)

@@ -67,6 +67,7 @@ class ColumnPlan:
             for place, column in enumerate(columns)
             if column.kinds or column.subject or column.subject_keys or column.derived or column.paths
         }
+        self.has_inner_values = any(map(has_inner_values, columns))
         # Unless the detectors find something, no step of masking runs for each cell.
         self.is_uniform = not (self.detected or self.inspected) and all(map(self._is_uniform, self.fields))
 
@@ -138,6 +139,11 @@ def is_redacted(masker: Masker, column: Column, hidden: frozenset[str]) -> bool:
     if faking(masker, column, hidden):
         return False
     return len(hidden) > 1 or column.form != "text" or masker.only_redacts(min(hidden))
+
+
+def has_inner_values(column: Column) -> bool:
+    """Whether its cells are documents or computed values, somewhere in which a masked or identifying field may be."""
+    return bool(column.subject_keys or column.paths or (column.derived and column.kinds))
 
 
 def names_of(column: Column) -> frozenset[str]:

@@ -74,6 +74,11 @@ class ShownMasks:
         self._fields.update((context(name), shape) for name in names)
         self._others.update(((ANYWHERE, shape), (ANY_FIELD, shape)))
 
+    def add(self, fields: set[Fingerprint], others: set[Fingerprint]) -> None:
+        """The reverse of `take`."""
+        self._fields |= fields
+        self._others |= others
+
     def whole_fields(self, names: frozenset[str]) -> None:
         self._fields |= _of_whole_fields(names)
         self._others |= _OF_ANY_WHOLE_FIELD

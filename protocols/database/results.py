@@ -9,14 +9,16 @@ from protocols.transport.pacing import in_thread
 
 # A withheld result that is shorter than this is read to its end, which costs less than a connection to cancel it.
 _CANCEL_AFTER_BYTES = 1 << 20
-# More cells than this are converted in a thread.
-_CONVERTED_ON_THE_LOOP = 4000
+# Rows are converted in a thread if they have more cells than this, or, where that is slow, more bytes than this.
+_MOST_CELLS, _MOST_BYTES = 16_000, 8 << 10
 
 
 class RowCodec(Protocol):
     """The converter between one result's messages and the plain text in which the gate masks and records cells."""
 
     columns: Sequence[Column]
+    # Whether `as_text` or `as_sent` may take a step for each cell, or for each part of one.
+    is_slow: bool
 
     @property
     def converted(self) -> Sequence[int]:
@@ -49,7 +51,7 @@ class ResultFilter:
         """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
         size = sum(map(len, rows))
         if not self.withheld:
-            is_slow = size > LARGE or len(rows) * len(codec.converted) > _CONVERTED_ON_THE_LOOP
+            is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or len(rows) * len(codec.columns) > _MOST_CELLS
             sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
             try:
                 changed = await self.permit.table.feed(codec.columns, text, len(rows), size)

@@ -53,6 +53,8 @@ async def logging_in(
         with contextlib.ExitStack() as on_failure:
             async with asyncio.timeout(LOGIN_SECONDS):
                 stream = await SocketStream.over(upstream.socket)
+                # Rows cost less in large batches, and a batch that could be slow is masked in a thread.
+                stream.chunk *= 4
                 on_failure.callback(stream.close)
                 yield stream, upstream.credential
             on_failure.pop_all()

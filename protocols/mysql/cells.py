@@ -112,7 +112,7 @@ class ResultSetCodec:
         if analysis.sensitive:
             # Whether a derived table gets a key depends on the plan, and so on the values. Its origin has no table.
             self._fields = [f if f.origin[1] else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
-        self._binary = binary
+        self._binary = self.is_slow = binary
         self._widths = [_WIDTHS.get(field.type, framing.COUNTED) for field in self._fields]
         self.converted = [place for place, field in enumerate(self._fields) if binary or field.type in _STRINGS]
         self._revealed = fields.revealed
@@ -154,7 +154,7 @@ class ResultSetCodec:
         field, column = self._fields[place], self.columns[place]
         if column.stored and column.stored.sort == "bytes" and column.kinds - self._revealed:
             return cells
-        if field.type in _STRINGS and b"\0" in b"".join(filter(None, cells)):
+        if field.type in _STRINGS and 0 in b"".join(filter(None, cells)):
             # Without its NULs, text in UTF-16 or UTF-32 can be searched.
             return [cell and _without_nuls(cell) for cell in cells]
         if field.type in _STRINGS or not self._binary:

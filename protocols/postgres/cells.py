@@ -136,6 +136,7 @@ class DataRowCodec:
         masks = analysis.with_detected(analysis.masks_for(len(fields)), [field.name for field in fields])
         self.columns: Sequence[Column] = tuple(map(_column, fields, masks))
         self.converted = [place for place, field in enumerate(fields) if field.binary]
+        self.is_slow = bool(self.converted)
 
     def split(self, rows: list[bytes]) -> list[Cells]:
         return framing.read_columns(rows, len(self.columns))

@@ -48,7 +48,7 @@ class _Binary:
         rows: list[Row] = []
         if len(self.unread) < self._due and not last:
             return rows
-        body, done = BodyReader(bytes(self.unread), 0), 0
+        body, done = BodyReader(large.copied(self.unread), 0), 0
         # A row that is cut short is read again with what follows. If nothing does, the server refuses it.
         with contextlib.suppress(Malformed):
             if not self._begun:
@@ -79,6 +79,7 @@ class CopyCodec:
         self._csv, self._delimiter, self._null = format.csv, format.delimiter, format.null
         self._quote, self._escape = format.quote, format.escape
         self.converted: Sequence[int] = range(self._count)
+        self.is_slow = True
         signs = {b"d": re.escape(self._delimiter), b"q": re.escape(self._quote), b"e": re.escape(self._escape)}
         if self._csv:
             bare, escaped, special = rb"[^%(d)b]*+", rb"%(e)b([%(q)b%(e)b])", rb"[%(q)b%(e)b]"

@@ -7,6 +7,7 @@ from protocols.contract import Code, Refused, Session
 from protocols.database.results import masked_text
 from protocols.postgres import wire
 from protocols.sql.messages import WITHHELD
+from protocols.transport.large import LARGE
 
 _FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
 # The server's own messages for these name objects and never values: a constraint, an aborted or read-only
@@ -61,6 +62,18 @@ def redacted(fields: dict[bytes, str]) -> dict[bytes, str]:
         return {code: text for code, text in fields.items() if code == b"M" or code not in _FREE_TEXT}
     kept = {code: fields[code] for code in (b"S", b"V", b"C") if code in fields}
     return kept | {b"M": f"bastion: {WITHHELD} (SQLSTATE {state})"}
+
+
+def shortened(message: bytes) -> bytes:
+    """Gives the size of each field that is too long to mask. A part of one could end in half of a value."""
+    if len(message) <= LARGE:
+        return message
+    fields, at = [], 5
+    while (end := message.find(b"\0", at)) > at:
+        size = end - at - 1
+        fields.append(message[at:end] if size <= LARGE else b"%c(a text of %d bytes)" % (message[at], size))
+        at = end + 1
+    return wire.message(message[:1], *(field + b"\0" for field in fields), b"\0")
 
 
 def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 0) -> bytes:

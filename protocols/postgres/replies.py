@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
@@ -10,8 +11,8 @@ from protocols.postgres.execution import Execution
 from protocols.postgres.pending import CHECK, SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.statement_analysis import unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
-from protocols.transport.large import SlicedWriter
-from protocols.transport.pacing import Pacer
+from protocols.transport.large import LARGE, SlicedWriter
+from protocols.transport.pacing import Pacer, in_thread
 from protocols.transport.streams import TunnelWaiter
 
 # For each kind of request, the replies that end it.
@@ -20,8 +21,18 @@ _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"
 _FEW = 20
 _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
 _AUTHENTICATED = wire.message(b"R", bytes(4))
+# A longer error or notice is masked in a thread.
+_LONG_REPORT = 2048
 _AT_COMMIT = "it could not be committed"
 _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
+
+
+class _MaskedReport(NamedTuple):
+    """An error or a notice as the client gets it, its fields, and its message for the log."""
+
+    shown: bytes
+    fields: dict[bytes, str]
+    said: str | None
 
 
 class ClientWriter(TunnelWaiter):
@@ -83,7 +94,12 @@ class ReplyForwarder:
                         await pending.prepare_for(ready[0])
                     if ready[0][0] in b"Dd":
                         out.extend(await self._rows(self._server.alike()))
-                    elif passed := self._reply(ready.popleft()):
+                        continue
+                    if len(message := ready.popleft()) > _LONG_REPORT and message[0] in b"EN":
+                        passed = self._report(message, await in_thread(self._report_masker(message)))
+                    else:
+                        passed = self._reply(message)
+                    if passed:
                         if self._tag and passed[:1] != b"N":
                             passed, self._tag = passed if passed[:1] == b"E" else self._tag + passed, b""
                         out.append(passed)
@@ -193,29 +209,42 @@ class ReplyForwarder:
                 execution.tag = wire.BodyReader(message).string().decode(errors="replace")
                 pending.done(entry.executions.pop(0))
 
-    def _report(self, message: bytes) -> bytes | None:
+    def _report_masker(self, message: bytes) -> Callable[[], _MaskedReport]:
+        """The work of masking an error or a notice as things stand, which a thread may do."""
         pending, session = self._pending, self._session
         entry = pending.waiting[0] if pending.waiting else None
-        if entry and entry.kind == CHECK and message[:1] == b"E" and OUTDATED.encode() in message:
-            pending.withdraw()
-            return b""
         execution = entry.executions[0] if entry and entry.executions else None
         # A statement that is only being parsed has seen no rows. A commit may quote any that were written.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and pending.handled_masked)
         if entry and entry.kind == b"E" and execution:
             sensitive = sensitive or execution.analysis.may_quote_masked(session.view)
-        if commits and session.view.fields.judge and not (execution and execution.analysis.detection):
-            # A deferred constraint may be on any column.
-            message = notices.without_detected(message, lambda text: without_values(text, None, ""), session)
-        elif execution and (execution.analysis.detection or execution.analysis.detects):
-            message = notices.without_detected(message, execution.analysis.without_detected, session)
-        shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
-        report = wire.read_report(message)
+
+        def masked() -> _MaskedReport:
+            short = notices.shortened(message)
+            if commits and session.view.fields.judge and not (execution and execution.analysis.detection):
+                # A deferred constraint may be on any column.
+                short = notices.without_detected(short, lambda text: without_values(text, None, ""), session)
+            elif execution and (execution.analysis.detection or execution.analysis.detects):
+                short = notices.without_detected(short, execution.analysis.without_detected, session)
+            given = short if session.view.has_masks or len(message) <= LARGE else message
+            shown = notices.cleaned(given, session, sensitive=sensitive, offset=entry.offset if entry else 0)
+            report = wire.read_report(short)
+            return _MaskedReport(shown, report, (notices.redacted(report) if sensitive else report).get(b"M"))
+
+        return masked
+
+    def _report(self, message: bytes, masked: _MaskedReport | None = None) -> bytes | None:
+        pending = self._pending
+        entry = pending.waiting[0] if pending.waiting else None
+        if entry and entry.kind == CHECK and message[:1] == b"E" and OUTDATED.encode() in message:
+            pending.withdraw()
+            return b""
+        execution = entry.executions[0] if entry and entry.executions else None
+        shown, report, said = masked or self._report_masker(message)()
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")
         if message[:1] == b"N" or entry is None:
             return None if entry and entry.hidden else shown
-        said = (notices.redacted(report) if sensitive else report).get(b"M")
         self._attribute_error(entry, execution, Outcome("failed", sqlstate=report.get(b"C"), message=said))
         if entry.kind == b"Q":
             while entry.executions:

@@ -11,7 +11,7 @@ WITHHELD = "the server's message is withheld, because it could quote a masked va
 _LONGEST_MESSAGE = 2000
 # Where the servers' messages quote a row, a key or a value. They escape nothing, so each reaches as far as it could.
 _VALUE = re.compile(
-    r"(?:Failing row contains \(|[Kk]ey \((?P<key>[^=]{1,400})\)=\()(?P<row>.*)(?=\))"
+    r"(?:Failing row contains \(|[Kk]ey \((?P<key>[^=]{1,400})\)=\()(?P<row>.*(?=\))|.*)"
     r"""|(?:: |(?:entry|value|[Tt]oken|string|argument|zone|units?|parameter) )["'](?P<value>.*?)"""
     r"""(?=["'](?: for (?:key|column|function) [^\n]{1,300}| (?:is|not) [a-z ]{1,60}\.?| at row \d+)?\Z|\Z)"""
     r"|JSON data, line \d+: (?P<line>.*)",

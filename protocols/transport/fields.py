@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from protocols.contract import Malformed
+from protocols.transport.large import LARGE, part
 
 
 class TooLarge(Malformed):
@@ -24,7 +25,10 @@ class FieldReader:
         end = self.position + size
         if size < 0 or end > len(self._data):
             raise Malformed(f"a {self.unit} ends too soon")
-        taken, self.position = self._data[self.position : end], end
+        taken, self.position = (
+            self._data[self.position : end] if size <= LARGE else part(self._data, self.position, end),
+            end,
+        )
         return taken
 
     def number(self, size: int) -> int:

@@ -27,12 +27,16 @@ def slices(data: bytes, size: int = SLICE, start: int = 0, end: int | None = Non
         yield data[at : min(at + size + overlap, end)]
 
 
-def gathered(pieces: Iterable[bytes]) -> bytes:
+def gathered(pieces: Iterable[bytes | bytearray]) -> bytes:
     """Joins pieces as they are made, so that they are never all in memory beside the whole."""
     whole = io.BytesIO()
     for piece in pieces:
         whole.write(piece)
     return whole.getvalue()
+
+
+def copied(buffer: bytearray) -> bytes:
+    return gathered(buffer[at : at + LARGE] for at in range(0, len(buffer), LARGE))
 
 
 def part(data: bytes, start: int, end: int) -> bytes:

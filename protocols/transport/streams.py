@@ -31,6 +31,8 @@ class SocketStream(asyncio.Protocol):
 
     def __init__(self, opened: Callable[["SocketStream"], None] = lambda stream: None) -> None:
         self._opened = opened
+        # The most that one `read` returns.
+        self.chunk = CHUNK
         self._transport: asyncio.Transport
         # Reading is paused on this transport, below any TLS: at a close, uvloop drops a paused TLS layer's buffer.
         self._socket: asyncio.Transport
@@ -131,8 +133,8 @@ class SocketStream(asyncio.Protocol):
         while not (self._buffer or self._ended.is_set()):
             self._readable.clear()
             await self._readable.wait()
-        data = bytes(self._buffer[:CHUNK])
-        del self._buffer[:CHUNK]
+        data = bytes(self._buffer[: self.chunk])
+        del self._buffer[: self.chunk]
         self._yields = bool(self._buffer)
         if self._paused and not self._buffer and not self._socket.is_closing():
             self._paused = False

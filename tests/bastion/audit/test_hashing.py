@@ -11,14 +11,16 @@ def test_hashes_are_kept_once_and_in_order():
     dice = random.Random(1)
     for _ in range(100):
         # Some crowd into the first or the last slots.
-        pool = [(dice.choice([b"", b"", b"\0\0\0", b"\xff\xff\xff"]) + dice.randbytes(8))[:8] for _ in range(200)]
+        pool = [
+            (dice.choice([b"", b"", b"\0\0\0", b"\xff\xff\xff", bytes(8)]) + dice.randbytes(8))[:8] for _ in range(200)
+        ]
         sets, given = [form.SortedHashes() for form in both_forms("bastion.audit.hashing")], set()
         for _ in range(5):
             given.update(batch := dice.choices(pool, k=dice.choice([0, 1, 3, 80])))
             for each in sets:
-                each.update(batch)
+                each.update(b"".join(batch))
                 assert (len(each), each.joined()) == (len(given), b"".join(sorted(given)))
-    assert [outcome(each.update, [b"a"])[0] for each in sets] == ["IndexError"] * 2
+    assert [outcome(each.update, bytes(801))[0] for each in sets] == ["ValueError"] * 2
 
 
 def test_the_compiled_form_reads_values_as_the_plain_one():
@@ -29,7 +31,9 @@ def test_the_compiled_form_reads_values_as_the_plain_one():
             assert form.usable([None, *values], 4) == [value for value in values if 0 < len(value) < 5]
             assert form.all_contain(values, 64) == all(b"@" in value for value in values)
             assert form.without_zeros(values) == [b"%d" % int(each) if each.isdigit() else each for each in values]
-            assert form.digests(keyed, values) == [hashlib.blake2b(b"key" + v, digest_size=8).digest() for v in values]
+            assert form.has_any(b"".join(values), b"a\xff") == bool({*b"".join(values)} & {97, 255})
+            hashes = (hashlib.blake2b(b"key" + value, digest_size=8).digest() for value in values)
+            assert form.digests(keyed, values) == b"".join(hashes)
 
 
 def test_hashes_from_a_thread_are_those_of_the_loop():
@@ -38,5 +42,6 @@ def test_hashes_from_a_thread_are_those_of_the_loop():
     for each in (direct, hashed):
         each.add("returned", "email", values)
         each.unattributed()
-    assert sum(map(indirect.add_hashes, hashed.parts)) == 2501
+    for part in hashed.parts:
+        indirect.add_hashes(*part)
     assert len(direct) == 1501 and indirect.take() == direct.take()

@@ -14,7 +14,7 @@ def test_nothing_follows_a_withheld_row_and_a_long_result_is_cancelled_once():
     feed, cancel = AsyncMock(side_effect=[{}, Withheld(Code.DENIED, "too many rows"), {}]), AsyncMock()
     result, codec, rows = (
         ResultFilter(Mock(table=Mock(feed=feed))),
-        Mock(split=lambda rows: [rows], converted=()),
+        Mock(split=lambda rows: [rows], converted=(), columns=()),
         [bytes(400_000)],
     )
     seen = [(len(asyncio.run(result.filter(codec, rows, cancel))), cancel.await_count) for _ in range(6)]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 import re
 import struct
 from itertools import pairwise
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from protocols.postgres import copy
 from protocols.sql.delimited import DelimitedFormat, DelimitedReader
+from protocols.transport import large, scanning
 
 cells = st.none() | st.lists(st.sampled_from([*'a*é,"\\\t\n', "\\N", "||"]), min_size=1, max_size=4).map("".join)
 tables = st.integers(2, 3).flatmap(lambda width: st.lists(st.lists(cells, min_size=width, max_size=width), max_size=4))
@@ -59,3 +61,18 @@ def test_rows_are_read_as_they_were_written(name, rows, cuts):
         reader.unread += data[start:end]
         found += reader.read()
     assert [*found, *reader.read(last=True)] == [[cell and cell.encode() for cell in row] for row in rows]
+
+
+@pytest.mark.parametrize("name", ["text", "csv", "enclosed"])
+def test_a_long_file_is_read_in_windows_as_it_is_at_once(name, monkeypatch):
+    def rows(data):
+        reader = FORMATS[name][0]()
+        reader.unread += data
+        return reader.read(last=True)
+
+    dice = random.Random(1)
+    files = [bytes(dice.choices(b'aaab,"\\\t\n|N', k=dice.randrange(90))) + b"a" for _ in range(400)]
+    whole = list(map(rows, files))
+    for module, limit, size in ((large, "LARGE", 1), (large, "SLICE", 13), (scanning, "WINDOW", 13)):
+        monkeypatch.setattr(module, limit, size)
+    assert list(map(rows, files)) == whole

@@ -233,7 +233,7 @@ def test_a_hash_that_lies_across_two_others_is_not_found():
 def test_a_column_hashes_as_its_values_do_alone(alphabet, addresses, data):
     texts = data.draw(st.lists(st.text(alphabet, min_size=1, max_size=5), min_size=9, max_size=12))
     hasher, values = SubjectHasher(b"one"), [f"{text}{'@X ' * addresses}".encode() for text in texts]
-    assert hasher.each(values) == list(map(hasher, values))
+    assert hasher.each(values) == b"".join(map(hasher, values))
 
 
 def test_hashes_stay_as_they_are_stored():
