@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_
 
 from bastion.audit import event
 from bastion.audit.legal_holds import LegalHolds
@@ -162,6 +162,9 @@ class RetentionEraser:
         rows = page(self._store, old.where(events.c.type.not_in(PERMANENT)), *between)
         if not rows:
             return None
+        if self._store.reserve.measure().is_short:
+            # The write-ahead log must have room for all that a batch changes.
+            rows = rows[:BATCH]
         with self._store.reading() as db:
             retained = _retained_sessions(db, {row.session for row in rows if row.session}, before, legal_holds)
             free = {
@@ -177,12 +180,14 @@ class RetentionEraser:
         due = [seq for seq, request in free.items() if request not in kept]
         if due:
             self._log_erasure(before, period, events=ranges(due))
-            blank = dict.fromkeys(("body", "salt", "user", "target", "session"))
+            blank = dict.fromkeys(("body", "salt", "user", "target", "session")) | {"type": ERASED}
+            erased = [row._asdict() | blank for row in rows if row.seq in free and free[row.seq] not in kept]
             self._store.reserve.make_room(2 * sum(len(row.body) for row in rows))
             with self._store.writing() as db:
-                db.execute(update(events).where(events.c.seq.in_(due)).values(type=ERASED, **blank))
-                for table in (mentions, subject_hashes, sessions):
+                # SQLite frees a page when its rows are deleted, but never when they are only made smaller.
+                for table in (events, mentions, subject_hashes, sessions):
                     db.execute(delete(table).where(table.c.seq.in_(due)))
+                db.execute(insert(events), erased)
         return rows[-1].seq, between[1]
 
     def _requests(self, after: tuple[str], before: int, period: float, legal_holds: LegalHolds) -> object:

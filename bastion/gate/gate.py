@@ -155,9 +155,10 @@ class Gate:
         permits: set[Permit] = set()
         lifetime = SessionLifetime(policy, permits, self.logins, self.approvals, self.clock)
         guard, secrets = WriteBackGuard(self._fingerprints, policy, log), SharedSecrets(self.store, log)
-        recorder = replace(self.recorder, meter=RecordingMeter(policy, log, lifetime, self.recorder.health).add)
+        meter = RecordingMeter(policy, log, lifetime, self.recorder.health)
+        recorder = replace(self.recorder, meter=meter.add)
         services = self.approvals, self.dialler, recorder, self._hasher, self.copier
-        return Session(policy, log, lifetime, permits, secrets, guard, *services)
+        return Session(policy, log, lifetime, permits, secrets, meter, guard, *services)
 
     async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
         try:
@@ -198,6 +199,7 @@ class Gate:
         async for session in paced(self._sessions):
             in_use.add(id(session.policy.login))
             session.lifetime.check_time()
+            session.meter.check_events()
             session.lifetime.warn(session.on_warning)
             for permit in session.permits:
                 permit.log_old_subjects()

@@ -1,5 +1,7 @@
 """The limits on what one session records: a size, and a share of a disk that is running short."""
 
+import contextlib
+
 from bastion.base.reserve import no_space
 from bastion.gate.health import Health, LimitReached
 from bastion.gate.lifetime import SessionLifetime
@@ -8,9 +10,10 @@ from bastion.gate.session_policy import SessionPolicy
 
 # The limits are looked at each time that a session has recorded this many more bytes.
 _STEP = 32 * 1024
-# Once the disk is short, a user may record this fraction of what is left. A statement's events take several times the
-# room of its recording, and they must fit too.
-_SHARE = 16
+# Once the disk is short, a user may take this fraction of what is left.
+_SHARE = 8
+# About what the events of one step take, in the journal and then in the database.
+_EVENT_BYTES = 4096
 
 
 class RecordingMeter:
@@ -21,7 +24,7 @@ class RecordingMeter:
         self._log = log
         self._lifetime = lifetime
         self._health = health
-        self._size = self._checked = self._due = 0
+        self._size = self._checked = self._due = self._steps = 0
         self._reached: str | None = None
 
     def add(self, size: int) -> None:
@@ -29,6 +32,23 @@ class RecordingMeter:
         self._size += size
         if self._size > self._due or self._health.disk_full:
             self._check()
+
+    def check_events(self) -> None:
+        """Call it every second or so. Actions fill the disk with their events too, even those that record nothing."""
+        added = (self._log.steps - self._steps) * _EVENT_BYTES
+        if added > _STEP and not self._reached:
+            self._steps = self._log.steps
+            with contextlib.suppress(LimitReached):
+                self._take(added)
+
+    def _take(self, size: int) -> None:
+        health = self._health
+        if (room := health.reserve.measure(recount=False)).is_short and not health.disk_full:
+            # The count is the user's, or someone who reconnects would get a new share each time.
+            user = self._policy.login.user.casefold()
+            health.recorded_while_short[user] += size
+            if health.recorded_while_short[user] > room.spare // _SHARE:
+                self._end("the bastion's disk is nearly full, and this session was filling it", code="disk-filling")
 
     def _check(self) -> None:
         health, limit = self._health, self._policy.config.settings.server.limits.recording_per_session
@@ -39,13 +59,9 @@ class RecordingMeter:
         if limit is not None and self._size > limit:
             reason = f"this session's recording has reached the limit of {_in_units(limit)}"
             self._end(f"{reason} (limits.recording_per_session)", code="recording-limit")
-        added, self._checked = self._size - self._checked, self._size
-        if added > _STEP and (room := health.reserve.measure(recount=False)).is_short:
-            # The count is the user's, or someone who reconnects would get a new share each time.
-            user = self._policy.login.user.casefold()
-            health.recorded_while_short[user] += added
-            if health.recorded_while_short[user] > room.spare // _SHARE:
-                self._end("the bastion's disk is nearly full, and this session was filling it", code="disk-filling")
+        if (added := self._size - self._checked) > _STEP:
+            self._checked = self._size
+            self._take(added)
         self._due = self._size + _STEP if limit is None else min(self._size + _STEP, limit)
 
     def _end(self, reason: str, *, code: str) -> None:

@@ -17,6 +17,7 @@ from bastion.gate.long_action import Examination, Examiner, is_long
 from bastion.gate.permit import Permit
 from bastion.gate.planner import Planner, Prepared
 from bastion.gate.recorder import Recorder
+from bastion.gate.recording_meter import RecordingMeter
 from bastion.gate.result_checks import ResultChecks, Step
 from bastion.gate.session_log import SessionLog, Wording, shape_facts
 from bastion.gate.session_masks import SessionMasks
@@ -36,6 +37,7 @@ class Session:
     lifetime: SessionLifetime
     permits: set[Permit]
     secrets: SharedSecrets
+    meter: RecordingMeter
     _write_back: WriteBackGuard
     _approvals: ApprovalService
     _dialler: Dialler

@@ -56,11 +56,11 @@ class SessionLog:
         self._config = config
         self._clock = clock
         self._began = clock.monotonic()
-        self._steps = 0
+        self.steps = 0
 
     def next_step(self) -> int:
-        self._steps += 1
-        return self._steps
+        self.steps += 1
+        return self.steps
 
     def redact(self, text: str, syntax: Syntax | None = None) -> str:
         return self._config.snapshot.redact(text, syntax)

@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from bastion.archive.storage import Storage
@@ -55,12 +56,12 @@ def run(storage: Storage, clock: Clock, config: Iterator[Settings]) -> None:
 
 
 def _repeat(work: Callable[[], None]) -> None:
-    complaint = None
+    complaints: deque[str] = deque(maxlen=8)
     while not threading.Event().wait(SEAL_SECONDS):
         try:
             work()
-            complaint = None
+            complaints.clear()
         except Exception as error:
-            if str(error) != complaint:
+            if str(error) not in complaints:
                 log.error("the keeper will try again: %s", error)
-            complaint = str(error)
+                complaints.append(str(error))

@@ -1,5 +1,6 @@
 """Connections to PostgreSQL that store any text, never wait for ever, and keep the password out of their errors."""
 
+import logging
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -30,6 +31,8 @@ _FORM = "write it like postgresql://USER:PASSWORD@HOST:5432/NAME, with %40 for @
 # U+FFFF, which is no character, and so is U+FFFF itself.
 _ESCAPE = "\uffff"
 _ESCAPED = re.compile(f"{_ESCAPE}([01])")
+# The driver warns each time that a batch fails, on top of the error that it raises.
+logging.getLogger("psycopg").setLevel(logging.ERROR)
 
 
 class _TextDumper(Dumper):

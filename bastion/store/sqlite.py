@@ -14,6 +14,7 @@ from bastion.base.reserve import DiskReserve
 from bastion.store.errors import StoreError
 
 FILE = "bastion.db"
+_SHRINK_PAGES = 64
 
 
 class Sqlite:
@@ -32,6 +33,9 @@ class Sqlite:
         with locked(self._state / "migration.lock"):
             if not self._path.exists():
                 self._path.touch(0o600)
+                # Only an empty database can be given this, which lets `scrub` shrink the file.
+                with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(self._path)) as db:
+                    db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             yield
 
     def reading(self, *, long: bool) -> contextlib.AbstractContextManager[Connection]:
@@ -81,8 +85,19 @@ class Sqlite:
         return locked(self._state / f".{name}.turn", wait=False)
 
     def scrub(self) -> bool:
-        """Empties the write-ahead log, which contains old versions of pages."""
+        """Empties the write-ahead log, which contains old versions of pages. On a short disk it shrinks the file."""
+        while self._reserve.measure().is_short and self._shrink():
+            self._checkpoint("TRUNCATE")
         return self._checkpoint("TRUNCATE")
+
+    def _shrink(self) -> bool:
+        """Gives some unused pages back to the disk, and returns whether there were any that it could."""
+        with self.writing(long=False) as db:
+            before = db.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+            # The driver takes only one step of this statement, and each step frees one page.
+            for _ in range(min(before, _SHRINK_PAGES)):
+                db.exec_driver_sql("PRAGMA incremental_vacuum(1)").close()
+            return bool(db.exec_driver_sql("PRAGMA freelist_count").scalar_one() < before)
 
     def _checkpoint(self, mode: str) -> bool:
         # Writers wait for as long as the checkpoint does, so its timeout is short.

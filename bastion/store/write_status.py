@@ -26,12 +26,13 @@ class WriteStatus:
     @contextlib.contextmanager
     def probing(self) -> Iterator[None]:
         """Wraps one probe at a time, and suppresses its StoreError."""
-        before = self._progress()
-        self._watch(before)
+        self._watch(self._progress())
+        first = self._timer
         try:
             yield
         except StoreError as error:
-            self._failures = self._failures + 1 if self._progress() == before else 0
+            # A probe whose time was extended has only been starved by other writers.
+            self._failures = self._failures + 1 if self._timer is first else 0
             if self._failures > 1:
                 self._fail(str(error))
         else:

@@ -20,6 +20,7 @@ _OURS = {
     Code.NO_CURSOR: (1421, "HY000"),
     Code.NO_THREAD: (1094, "HY000"),
     Code.THROTTLED: (1040, "08004"),
+    Code.TOO_MANY: (1203, "42000"),
     Code.TOO_LARGE: (1153, "08S01"),
     Code.MALFORMED: (1156, "08S01"),
     **dict.fromkeys((Code.ENDED, Code.FAULT), (1053, "08S01")),

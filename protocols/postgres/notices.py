@@ -36,7 +36,7 @@ _FATAL_STATES = {
     Code.MALFORMED: "08P01",
     Code.FAULT: "XX000",
     Code.NO_DATABASE: "3D000",
-    Code.THROTTLED: "53300",
+    **dict.fromkeys((Code.THROTTLED, Code.TOO_MANY), "53300"),
     **dict.fromkeys((Code.UNAVAILABLE, Code.AUDIT, Code.DIRECTORY, Code.PROVIDER), "57P03"),
 }
 # With any other value, the server would read a statement or write a value differently from the bastion.

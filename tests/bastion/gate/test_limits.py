@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from bastion.base.reserve import DiskRoom
 from bastion.store.session_counts import SessionCounts
 from protocols.contract import Action, Code, Column, Outcome, Pair, Refused
 from tests.harness.inside import Inside, Screen
@@ -92,3 +93,22 @@ def test_a_session_that_records_too_much_ends_alone(inside, login, target, work)
     assert "limit of 100KB" in session.ended.result() and not other.ended.done()
     assert inside.services.health.obstacle is None
     assert inside.services.audit.counts["alert", session.policy.target.protocol, "recording-limit"] == 1
+
+
+def test_on_a_short_disk_the_session_whose_events_fill_it_ends_alone(inside, login, monkeypatch):
+    busy, quiet = inside.admit(login, "host"), inside.admit(login, "host")
+
+    async def act(session, times):
+        for _ in range(times):
+            action = Action((), "an action with no recording", read_only=True)
+            (await session.begin(action, Screen())).finish(Outcome("ok"))
+        await inside.gate.sweep()
+
+    inside.run(act(busy, 100))
+    short = DiskRoom(free=1 << 20, reserved=0, reserve_size=0, margin=2 << 20)
+    monkeypatch.setattr(inside.services.health.reserve, "measure", lambda recount: short)
+    inside.run(act(busy, 20))
+    assert not busy.ended.done()
+    inside.run(act(busy, 20))
+    inside.run(act(quiet, 3))
+    assert "this session was filling it" in busy.ended.result() and not quiet.ended.done()

@@ -91,7 +91,7 @@ def test_an_auditors_commands_work_and_say_what_they_lack(start_bastion, tmp_pat
     (tmp_path / "bundle").write_text(bastion.local("audit", "export", "--format", "bundle"))
     key = bastion.local("audit", "key").strip()
     assert not json.loads(bastion.local("audit", "verify", tmp_path / "bundle", "--key", key, "--json"))["problems"]
-    for words in (["lock", "ana"], ["ca", "rotate", "users"]):
+    for words in (["lock", "ana", "--reason", "left"], ["ca", "rotate", "users"]):
         done = bastion.run(*words)
-        assert done.returncode != 0 and "Traceback" not in done.stderr
+        assert done.returncode == 1 and "nothing can be changed" in done.stderr
     assert contents(bastion.state) == before
