@@ -43,6 +43,6 @@ def measure(run: Run) -> Iterator[Row]:
             reads = run.scaled(_READS // clients)
             script = "".join(_POINT_READ.format(dice.randint(1, rows)) for _ in range(reads))
             samples = take_turns(routes, run.scaled(3), partial(_select, script, clients, reads, 1))
-            yield from compare(f"MySQL: masked point read, {work}", samples, count=reads)
+            yield from compare(f"MySQL: masked point read, {work}", samples, count=reads, least_speed=0.2)
         samples = take_turns(routes, run.scaled(5), partial(_select, "select * from customers", 1, rows, 3))
         yield from compare(f"MySQL: {rows:,} rows, three columns masked", samples)
