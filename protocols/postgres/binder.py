@@ -139,28 +139,30 @@ class StatementBinder:
         return await self.describer.describe(statement, view.fields, requires_analysis=view.requires_analysis)
 
     async def permit(
-        self,
-        statement: Statement,
-        parameters: Sequence[Parameter] = (),
-        known: StatementAnalysis | None = None,
-        *,
-        fetched: bool = True,
+        self, statement: Statement, parameters: Sequence[Parameter] = (), known: StatementAnalysis | None = None
     ) -> Execution:
-        """Without `fetched`, no later statement can fetch from its result."""
-        session, analysis = self._session, known or await self._describe(statement)
-        action = analysis.action
-        if fetched and action.result is None:
+        analysis = known or await self._describe(statement)
+        if analysis.action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
-            analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
-        action = await offload(analysis.work(value for value, _, _ in parameters), self._action, analysis, parameters)
-        outward = statement.copy and not statement.copy.inward
-        if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
+            analysis = fast_replace(analysis, action=fast_replace(analysis.action, result=ResultHandle()))
+        action, options = await self.action_of(analysis, parameters), statement.copy
+        if options and not options.inward and self._session.view.has_masks and not copy.is_readable(options.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
-        attempt = self._pending.attempt or Attempt(statement)
+        return await self.begin(statement, analysis, action, self._pending.attempt or Attempt(statement))
+
+    async def action_of(self, analysis: StatementAnalysis, parameters: Sequence[Parameter]) -> Action:
+        """The action of one execution."""
+        return await offload(analysis.work(value for value, _, _ in parameters), self._action, analysis, parameters)
+
+    async def begin(
+        self, statement: Statement, analysis: StatementAnalysis, action: Action, attempt: Attempt
+    ) -> Execution:
+        """Asks the gate."""
+        session, pending = self._session, self._pending
         if attempt.error:
             raise Skipped
         attempt.begun = True
-        execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._pending.batch)
+        execution = Execution(statement, analysis, await session.begin(action, self._waiter), pending.batch)
         attempt.execution = execution
         if analysis.renames and (follower := session.view.fields.follow_renames):
             try:
@@ -170,9 +172,9 @@ class StatementBinder:
                 raise
         self._detector.permitted(None if "PrepareStmt" in statement.tree else analysis.detection)
         if not action.read_only:
-            self._pending.wrote, self._pending.wrote_in = True, self._pending.batch
-        self._pending.open.add(execution)
-        self._pending.handled_masked |= analysis.may_quote_masked(session.view)
+            pending.wrote, pending.wrote_in = True, pending.batch
+        pending.open.add(execution)
+        pending.handled_masked |= analysis.may_quote_masked(session.view)
         return execution
 
     def _action(self, analysis: StatementAnalysis, parameters: Sequence[Parameter]) -> Action:

@@ -1,5 +1,6 @@
 """Describes a session's statements, and caches what it has found for as long as that is true."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -119,22 +120,25 @@ class Describer:
         if is_due and not await catalogue.unchanged_in_full():
             self._forget()
             return True
-        return not self._is_new and await self.has_learnt_since(detection)
+        if self._is_new or not await detector.is_outdated(detection):
+            return False
+        self._plans.clear()
+        return True
 
-    async def has_learnt_since(self, detection: Detection) -> bool:
-        """Whether more is known of detected columns than this went by. If so, the plans are dropped."""
-        if is_outdated := self._detector is not None and await self._detector.is_outdated(detection):
-            self._plans.clear()
-        return is_outdated
-
-    def planned(self, statement: Statement, fields: FieldMasks) -> StatementAnalysis | None:
-        """The analysis of a statement that was recognised, if its plan has a check that can go with it."""
-        plan = statement.plan
-        return plan.filled(statement, fields) if isinstance(plan, StatementPlan) and plan.check else None
+    async def sample_for(self, plan: StatementPlan) -> None:
+        """Reads the samples that are due for a plan. If they tell something new, `reuses` declines it."""
+        detection = plan.analysis.detection
+        if detection and self._detector:
+            await self._detector.is_outdated(detection)
+        tables = detection.tables if detection else ()
+        plan.sampled_until = min((table.sampled_until(shown) for table, shown in tables), default=math.inf)
 
     def reuses(self, plan: StatementPlan, fields: FieldMasks) -> bool:
         """Whether a plan may stand in for `describe`. If so, its statement is `unchecked`, as it is after that."""
+        detection, detector = plan.analysis.detection, self._detector
         if self.unchecked or not self._plans.is_current(plan, fields):
+            return False
+        if detection and detector and detection.generation != detector.known.generation:
             return False
         self.unchecked = True
         return True

@@ -61,7 +61,7 @@ class Execution(ResultFilter):
         make = partial(DataRowCodec, description, analysis, analysis.text_types)
         self.codec = analysis.plan.codec(description, make) if analysis.plan else make()
 
-    async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]]) -> list[bytes]:
+    async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]] | None) -> list[bytes]:
         """Returns what the client gets for a run of DataRow or CopyData messages."""
         if messages[0][:1] == b"D":
             if self.codec is None:

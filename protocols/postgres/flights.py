@@ -1,4 +1,4 @@
-"""A statement that has a plan goes to the server in one flight, with the check of the catalogue ahead of its Execute.
+"""Sending a statement that has a plan in one flight, and sending it again if its check fails.
 
 The check makes the server fail if the catalogue may have changed, so the Execute is skipped. That failure must undo
 nothing of the client's. So the statement must be alone in its batch, with nothing unanswered before it, and in a
@@ -7,41 +7,26 @@ a failure, which the client never sees, the statement is sent again in the ordin
 """
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
-from protocols.contract import Session
+from protocols.contract import Refused, Session
 from protocols.postgres import wire
-from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
-from protocols.postgres.execution import Execution, Portal
+from protocols.postgres.execution import Portal
+from protocols.postgres.flight import DESCRIBE, Flight
 from protocols.postgres.names import NameTable
-from protocols.postgres.pending import CHECK, Attempt, PendingRequest, PendingRequests
-from protocols.postgres.statement_analysis import StatementAnalysis
+from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests
+from protocols.postgres.statement_analysis import EncodedCheck, StatementAnalysis, StatementPlan
 from protocols.transport.pacing import LARGE
 
-_DESCRIBE = wire.message(b"D", b"P\0")
 _EXECUTE = wire.execute(b"")
-_BOUND = wire.message(b"2")
 _QUERY, _PARSE, _BIND = b"QPB"
 
 
-@dataclass(slots=True)
-class _Flight:
-    """A statement that has a permit, and whose check has not been seen to pass."""
-
-    # What the client sent, apart from a Parse.
-    messages: Sequence[bytes]
-    attempt: Attempt
-    # These are None if it could not be sent.
-    check: PendingRequest | None = None
-    sync: PendingRequest | None = None
-    # It is done when the statement has been sent again.
-    retried: asyncio.Future[None] | None = None
-
-
-class FlightSender:
+class Flights:
     """The sender of one session's statements that need only one flight."""
 
     def __init__(
@@ -59,134 +44,129 @@ class FlightSender:
         self._ready = client.ready
         self._prepared = prepared
         self._portals = portals
-        self._savepoint = f"SAVEPOINT {binder.internal.name.decode()}"
-        self._release = f"RELEASE {self._savepoint}"
-        self._latest: _Flight | None = None
-        self._to_retry: asyncio.Queue[_Flight] = asyncio.Queue()
-        pending.on_outdated = self._retry_later
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether the client's next message may be handled. If not, await `settle` first."""
-        flight = self._latest
-        return flight is None or bool(flight.check and flight.check.succeeded)
+        # While there is one, the client's next message must wait for `settle`.
+        self.unsettled: Flight | None = None
+        self._check: EncodedCheck | None = None
+        self._to_retry: asyncio.Queue[Flight] = asyncio.Queue()
 
     async def settle(self) -> None:
-        if flight := self._latest:
+        if flight := self.unsettled:
+            await self._pending.answer_to(flight.entry)
             if flight.check:
                 await self._pending.answer_to(flight.check)
             if flight.retried:
                 await flight.retried
-            self._latest = None
+            self.unsettled = None
 
-    async def send(self, message: bytes) -> bool:
+    async def send(self, first: bytes) -> bool:
         """Sends the whole batch that this message begins, if it can, and returns whether it did. Raises Refused."""
-        pending, binder, kind = self._pending, self._binder, message[0]
+        pending, binder, kind = self._pending, self._binder, first[0]
         if pending.waiting or binder.bound_in == pending.batch or binder.resumed or pending.keeps_snapshot:
             return False
-        if len(message) > LARGE:
+        if len(first) > LARGE:
             return False
+        messages: Sequence[bytes] = (first,)
+        prepared, view = None, self._session.view
         if kind == _QUERY:
-            return await self._send_query(message)
-        rest = list(islice(self._ready, 4))
-        messages = _one_execution(rest if kind == _PARSE else [message, *rest])
-        return bool(messages) and await self._send_extended(message, messages)
-
-    async def _send_query(self, message: bytes) -> bool:
-        pending, sql = self._pending, message[5:-1]
-        statement = None if message[-1] else self._binder.describer.recognise(sql)
-        if not (statement and (analysis := await self._planned(statement))):
-            return False
-        pending.attempt = attempt = Attempt(statement)
-        pending.send(wire.parse(b"", sql), PendingRequest(b"P", for_simple_query=True))
-        self._prepared.drop(b"")
-        execution = await self._binder.permit(statement, (), analysis, fetched=False)
-        self._latest = flight = _Flight((message,), attempt)
-        if self._send_checked(flight, wire.BARE_BIND, execution, None):
-            pending.send(_DESCRIBE, PendingRequest(b"D", for_simple_query=True, executions=[execution]))
-            self._finish(flight, _EXECUTE, PendingRequest(b"E", for_simple_query=True, last=True), execution)
-        return True
-
-    async def _send_extended(self, first: bytes, messages: list[bytes]) -> bool:
-        pending, bind = self._pending, wire.read_bind(messages[0])
-        if first[0] == _PARSE:
-            name, sql, types = wire.read_parse(first)
-            statement = None if name or bind.statement else self._binder.describer.recognise(sql)
-            if not (statement and (analysis := await self._planned(statement))):
-                return False
-            prepared = PreparedStatement(b"", first, statement, types, PendingRequest(b"P"), analysis.meaning)
-            prepared.checked, prepared.parsed_after = analysis, self._binder.read_only.runs
-            pending.attempt = attempt = Attempt(statement)
-            pending.send(first, prepared.parsed)
-            self._prepared.set(b"", prepared, prepared.parsed, len(first))
+            statement = None if first[-1] else binder.describer.recognise(first[5:-1])
         else:
-            known = self._prepared.latest(bind.statement)
-            if not (known and known.statement and known.checked and known.parsed.succeeded):
-                return False
-            prepared, statement, analysis = known, known.statement, known.checked
-            if prepared.parsed_after != self._binder.read_only.runs or not await self._is_ready(analysis):
-                return False
-            pending.attempt = attempt = Attempt(statement)
-        execution = await self._binder.permit(statement, prepared.values(bind), analysis, fetched=False)
-        for _ in range(len(messages) - (first[0] == _BIND)):
-            self._ready.popleft()
-        self._latest = flight = _Flight(messages, attempt)
-        if self._send_checked(flight, messages[0], execution, _BOUND):
-            is_asked = messages[1] == _DESCRIBE
-            pending.send(_DESCRIBE, PendingRequest(b"D", hidden=not is_asked, executions=[execution]))
-            self._finish(flight, messages[-2], PendingRequest(b"E"), execution)
-            if not pending.idle and flight.check:
-                # Only a transaction block keeps the portal beyond the Sync.
-                self._portals.set(b"", Portal(execution, self._binder.executed - 1), flight.check)
-        return True
-
-    async def _planned(self, statement: Statement) -> StatementAnalysis | None:
-        analysis = self._binder.describer.planned(statement, self._session.view.fields)
-        return analysis if analysis and await self._is_ready(analysis) else None
-
-    async def _is_ready(self, analysis: StatementAnalysis) -> bool:
-        plan, describer = analysis.plan, self._binder.describer
-        if not (plan and plan.check and self._binder.internal.can_run(plan.check)):
+            messages = _one_execution(first, self._ready)
+            bind = wire.read_bind(messages[0]) if messages else None
+            prepared = self._to_bind(first, bind) if bind else None
+            statement = prepared.statement if prepared else None
+        if statement is None:
             return False
-        if analysis.detection and await describer.has_learnt_since(analysis.detection):
+        plan = prepared.checked.plan if prepared and prepared.checked else statement.plan
+        if not (isinstance(plan, StatementPlan) and (check := plan.check) and binder.internal.can_run(check)):
             return False
-        return describer.reuses(plan, self._session.view.fields)
-
-    def _send_checked(self, flight: _Flight, bind: bytes, execution: Execution, answer: bytes | None) -> bool:
-        """Sends the Bind and the check, unless the permit has shown that the statement must go the ordinary way."""
-        pending, binder, plan = self._pending, self._binder, execution.analysis.plan
-        assert plan and plan.check
+        if time.monotonic() >= plan.sampled_until:
+            await binder.describer.sample_for(plan)
+        if not binder.describer.reuses(plan, self._session.view.fields):
+            return False
+        analysis = prepared.checked if prepared and prepared.checked else plan.filled(statement, view.fields)
+        parse = wire.parse(b"", first[5:-1]) if kind == _QUERY else first if kind == _PARSE else b""
+        attempt, action = Attempt(statement), analysis.action
+        try:
+            if prepared and bind:
+                action = await binder.action_of(analysis, prepared.values(bind))
+            elif analysis.stored or analysis.pending_edits:
+                action = await binder.action_of(analysis, ())
+            execution = await binder.begin(statement, analysis, action, attempt)
+        except Refused:
+            self._parse_alone(parse, prepared, attempt)
+            raise
         binder.describer.unchecked = False
-        if binder.is_undoable(execution):
-            self._retry_later()
-            return False
-        replaced = self._portals.latest(b"")
-        closes = replaced.execution if replaced else None
-        self._portals.drop(b"")
-        pending.send(bind, PendingRequest(b"B", hidden=True, executions=[execution], closes=closes))
-        flight.check = PendingRequest(CHECK, hidden=True, instead=answer)
-        if pending.idle:
-            binder.internal.check(plan.check, flight.check, closing=False)
+        self.unsettled = flight = Flight(parse, messages, attempt, execution, in_block=not pending.idle)
+        if prepared:
+            for _ in range(len(messages) - (kind == _BIND)):
+                self._ready.popleft()
+        if not action.read_only and binder.is_undoable(execution):
+            # Its rows must leave before its Sync is sent.
+            flight.entry.succeeded = False
+            self._parse_alone(parse if prepared else b"", prepared, attempt)
+            self.retry_later()
         else:
-            binder.internal.run(self._savepoint, keep=True)
-            binder.internal.check(plan.check, flight.check, closing=True)
-            binder.internal.run(self._release, keep=True)
+            self._send(flight, check, prepared, analysis)
         return True
 
-    def _finish(self, flight: _Flight, execute: bytes, entry: PendingRequest, execution: Execution) -> None:
-        pending, binder = self._pending, self._binder
-        binder.executed += 1
-        execution.sent = True
-        entry.executions.append(execution)
-        pending.send(execute, entry)
-        pending.attempt, flight.sync = None, PendingRequest(b"S")
-        pending.send(wire.SYNC, flight.sync)
+    def _to_bind(self, first: bytes, bind: wire.Bind) -> PreparedStatement | None:
+        """The statement that a Bind names, if it is about to be parsed, or is known to mean what it last did."""
+        runs = self._binder.read_only.runs
+        if first[0] == _BIND:
+            known = self._prepared.latest(bind.statement)
+            return known if known and known.checked and known.parsed.succeeded and known.parsed_after == runs else None
+        name, sql, types = wire.read_parse(first)
+        statement = None if name or bind.statement else self._binder.describer.recognise(sql)
+        return PreparedStatement(b"", first, statement, types, PendingRequest(b"P"), parsed_after=runs)
 
-    def _retry_later(self) -> None:
-        flight = self._latest
-        assert flight and flight.attempt.execution
+    def _parse_alone(self, parse: bytes, prepared: PreparedStatement | None, attempt: Attempt) -> None:
+        """The server's own verdict on a statement's text comes first, as it does for one that has no plan."""
+        self._pending.attempt = attempt
+        if parse and prepared:
+            self._pending.send(parse, prepared.parsed)
+            self._prepared.set(b"", prepared, prepared.parsed, len(parse))
+        elif parse:
+            self._pending.send(parse, PendingRequest(b"P", for_simple_query=True))
+            self._prepared.drop(b"")
+
+    def _send(
+        self, flight: Flight, check: EncodedCheck, prepared: PreparedStatement | None, analysis: StatementAnalysis
+    ) -> None:
+        binder, entry, self._check = self._binder, flight.entry, check
+        bind, execute = (flight.messages[0], flight.messages[-2]) if prepared else (wire.BARE_BIND, _EXECUTE)
+        checking = binder.internal.guarded(check) if flight.in_block else check.messages
+        self._pending.send(b"".join((flight.parse, bind, checking, DESCRIBE, execute, wire.SYNC)), entry)
+        if not prepared:
+            self._prepared.drop(b"")
+        elif flight.parse:
+            prepared.parsed, prepared.parsed_as, prepared.checked = entry, analysis.meaning, analysis
+            self._prepared.set(b"", prepared, entry, len(flight.parse))
+        # Only a transaction block keeps a portal beyond the Sync.
+        replaced = self._portals.latest(b"") if flight.in_block else None
+        flight.closes = replaced.execution if replaced else None
+        self._portals.drop(b"")
+        if flight.in_block and prepared:
+            self._portals.set(b"", Portal(flight.execution, binder.executed), entry)
+        flight.execution.sent = True
+        binder.executed += 1
+
+    async def receive(self, ready: deque[bytes], out: list[bytes]) -> None:
+        """Call it when the first replies to a flight have come. It leaves those that need the ordinary way."""
+        flight = self.unsettled
+        assert flight and self._check
+        if await flight.take_answer(self._pending, ready, out):
+            self.unsettled = None
+            return
+        self._pending.expand(flight.expanded(), flight.attempt)
+        assert flight.checked
+        self._binder.internal.note_run(self._check, flight.checked)
+
+    def retry_later(self) -> None:
+        """Call it when the check has failed, before the rest of the flight is withdrawn."""
+        flight = self.unsettled
+        assert flight
         # The end of the failed transaction must not end the execution.
-        self._pending.open.discard(flight.attempt.execution)
+        self._pending.open.discard(flight.execution)
         flight.retried = asyncio.get_running_loop().create_future()
         self._to_retry.put_nowait(flight)
 
@@ -197,10 +177,10 @@ class FlightSender:
             if flight.sync:
                 # What has outdated one check has probably outdated the others, and each failure is in the server's log.
                 binder.internal.distrust_checks()
+                self._portals.drop(b"")
                 await pending.answer_to(flight.sync)
-                if not pending.idle:
-                    binder.internal.run(f"ROLLBACK TO {self._savepoint}")
-                    binder.internal.run(self._release, keep=True)
+                if flight.in_block:
+                    binder.internal.undo_guarded()
                     pending.send(wire.close(b"P", b""), PendingRequest(b"C", hidden=True))
             with binder.resuming(flight.attempt):
                 for message in flight.messages:
@@ -213,9 +193,10 @@ class FlightSender:
             flight.retried.set_result(None)
 
 
-def _one_execution(messages: list[bytes]) -> list[bytes]:
-    """Takes a Bind, perhaps a Describe, an Execute and a Sync, all for the unnamed portal, if the messages begin so."""
-    count = 4 if len(messages) > 3 and messages[1] == _DESCRIBE else 3
+def _one_execution(first: bytes, ready: deque[bytes]) -> list[bytes]:
+    """A Bind, perhaps a Describe, an Execute and a Sync, all for the unnamed portal, if the batch is just that."""
+    messages = [*islice(ready, 4)] if first[0] == _PARSE else [first, *islice(ready, 3)]
+    count = 4 if len(messages) > 3 and messages[1] == DESCRIBE else 3
     if len(messages) < count or messages[count - 1] != wire.SYNC:
         return []
     bind, execute = messages[0], messages[count - 2]

@@ -110,7 +110,7 @@ class PostgresConnection(DatabaseConnection):
         asked = wire.MessageStream(reader.read, server.messages.framer.limit)
         detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, '"', _CUT, _MAY_READ))
         requests = RequestForwarder(session, pending, asked, output, detector)
-        replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
+        replies = ReplyForwarder(session, pending, requests.flights, server.messages, output, self.cancel)
         await first(self._see_client_leave(reader), self._forward(requests), self._answer(replies))
 
     @contextlib.asynccontextmanager

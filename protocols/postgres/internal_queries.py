@@ -34,13 +34,18 @@ class InternalQueries:
         # The one that was used last comes last.
         self._kept: dict[str, _Kept] = {}
         self._last: PendingRequest | None = None
+        self._savepoint = f"SAVEPOINT {self.name.decode()}"
+        self._before = self._once(self._savepoint)
+        self._after = (
+            wire.close(b"P", self.name) + self._once(f"RELEASE {self._savepoint}") + wire.close(b"S", self.name)
+        )
 
     def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
         """Sends a query. Returns the request that will collect its rows, and the last request that was sent."""
         kept = self._kept.pop(sql, None) if keep else None
         name = kept.name if kept else self._free_name() if keep else self.name
         # An error may have left the portal or the statement open.
-        if self._last and self._last.succeeded is not True and not self._is_in_this_batch(self._last):
+        if self._last and not self._last.succeeded:
             self._send(wire.close(b"P", self.name))
         if not (kept and kept.last.succeeded):
             kept = None
@@ -59,9 +64,8 @@ class InternalQueries:
         """The messages of a check that has just given this stamp, which fail once it would give any other."""
         if (kept := self._kept.get(sql)) is None:
             return None
-        return EncodedCheck(
-            sql, kept.token, wire.bind(self.name, kept.name, (stamp.encode(),)) + wire.execute(self.name)
-        )
+        messages = wire.bind(self.name, kept.name, (stamp.encode(),)) + wire.execute(self.name)
+        return EncodedCheck(sql, kept.token, messages)
 
     def can_run(self, check: EncodedCheck) -> bool:
         """Whether the server still has the statement that a check was encoded for, and the portal is free."""
@@ -70,10 +74,23 @@ class InternalQueries:
         self._kept[check.sql] = kept
         return kept.token is check.token and bool(kept.last.succeeded and self._last and self._last.succeeded)
 
-    def check(self, check: EncodedCheck, entry: PendingRequest, *, closing: bool) -> None:
-        """Sends a check that `can_run`. Without `closing`, the transaction must end before any other query is sent."""
-        self._pending.send(check.messages, entry)
-        self._kept[check.sql].last = self._last = self._send(wire.close(b"P", self.name)) if closing else entry
+    def guarded(self, check: EncodedCheck) -> bytes:
+        """The messages of a check in a transaction block, where a savepoint keeps its failure from aborting that."""
+        return self._before + check.messages + self._after
+
+    def undo_guarded(self) -> None:
+        """Takes the transaction back to before a `guarded` check that has failed."""
+        self.run(f"ROLLBACK TO {self._savepoint}")
+        self.run(f"RELEASE {self._savepoint}")
+
+    def note_run(self, check: EncodedCheck, last: PendingRequest) -> None:
+        """Notes that a check has been sent which may yet fail. `last` is the last request that went with it."""
+        self._kept[check.sql].last = self._last = last
+
+    def _once(self, sql: str) -> bytes:
+        name = self.name
+        opening = wire.close(b"S", name) + wire.parse(name, sql.encode()) + wire.bind(name, name)
+        return opening + wire.execute(name) + wire.close(b"P", name)
 
     def distrust_checks(self) -> None:
         for kept in self._kept.values():
@@ -81,10 +98,6 @@ class InternalQueries:
 
     def forget(self) -> None:
         self._kept.clear()
-
-    def _is_in_this_batch(self, entry: PendingRequest) -> bool:
-        """If such a request fails, the server skips whatever is sent now."""
-        return entry.succeeded is None and entry.batch == self._pending.batch
 
     def _free_name(self) -> bytes:
         if len(self._kept) < _KEPT:

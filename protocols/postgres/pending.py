@@ -6,7 +6,6 @@ protocol it skips everything up to the next Sync, and so does the bastion. A *ba
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from protocols.contract import Outcome, Stream
@@ -19,6 +18,9 @@ from protocols.transport.pacing import Pacer
 MOST_UNCOMMITTED = 10_000
 # The kind of request that stands for the Bind and the Execute of a check which was sent ahead of a statement's Execute.
 CHECK = b"K"
+# The kind that stands for a whole batch, until it is answered or expanded. See `flight`.
+FLIGHT = b"F"
+_ENDING_A_BATCH = (FLIGHT, b"Q", b"S")
 SKIPPED = Outcome("failed", reason="it was skipped after an error")
 
 
@@ -89,8 +91,6 @@ class PendingRequests:
         self.in_block = False
         # The client has asked for one snapshot for the whole of this transaction, under which no quick check passes.
         self.keeps_snapshot = False
-        # It is called when a `CHECK` has failed.
-        self.on_outdated: Callable[[], None] = lambda: None
         # These writes have run outside such a block. They end when the server says whether it has committed them.
         self.uncommitted: deque[Execution] = deque()
         self._server = server
@@ -103,7 +103,7 @@ class PendingRequests:
         if entry:
             entry.batch, entry.attempt = self.batch, self.attempt
             self.waiting.append(entry)
-            if entry.kind == b"Q" or entry.kind == b"S":
+            if entry.kind in _ENDING_A_BATCH:
                 self.batch += 1
             if entry.kind == b"S":
                 self.failed = self.failed and entry.hidden
@@ -111,6 +111,15 @@ class PendingRequests:
                 # The error came while this was being made ready. The server would skip it, unanswered.
                 self._outgoing.pop()
                 self.settle(self.waiting.pop(), False)
+
+    def expand(self, entries: list[PendingRequest], attempt: Attempt, *, answered: bool = False) -> None:
+        """Puts entries in the place of the oldest, a `FLIGHT`. With `answered`, they are only the last of its own."""
+        flight = self.waiting.popleft()
+        for entry in entries:
+            entry.batch, entry.attempt = flight.batch, None if entry.kind == b"S" else attempt
+        self.waiting.extendleft(reversed(entries))
+        if answered:
+            self.settle(flight, True)
 
     async def flush(self) -> None:
         if self._outgoing:
@@ -122,8 +131,8 @@ class PendingRequests:
             self._outgoing.append(wire.FLUSH)
             await self.flush()
         while entry.succeeded is None and not (or_copy and entry.copying):
-            self._awaited = entry, asyncio.get_running_loop().create_future()
-            await self._awaited[1]
+            self._awaited = entry, (answered := asyncio.get_running_loop().create_future())
+            await answered
 
     def began_copy(self, entry: PendingRequest) -> None:
         entry.copying = True
@@ -132,14 +141,17 @@ class PendingRequests:
     def _wake(self, entry: PendingRequest) -> None:
         if self._awaited and self._awaited[0] is entry and not self._awaited[1].done():
             self._awaited[1].set_result(None)
+            self._awaited = None
 
     def settle(self, entry: PendingRequest, succeeded: bool) -> None:
         entry.succeeded = succeeded
-        for execution in () if succeeded else entry.executions:
-            self.finish(execution, (entry.attempt and entry.attempt.error) or SKIPPED)
-        if succeeded and entry.closes:
+        if not succeeded:
+            for execution in entry.executions:
+                self.finish(execution, (entry.attempt and entry.attempt.error) or SKIPPED)
+        elif entry.closes:
             self.done(entry.closes)
-        self._wake(entry)
+        if self._awaited:
+            self._wake(entry)
 
     def done(self, execution: Execution) -> None:
         """Notes that nothing more of an execution will run. A write stays open until it is committed."""
@@ -168,8 +180,11 @@ class PendingRequests:
         if idle or not (entry.hidden or entry.for_simple_query):
             self.in_block = not idle
             self._end_uncommitted(aborted=idle)
-        for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:
-            self.finish(execution, execution.aborted)
+        if self.open:
+            for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:
+                self.finish(execution, execution.aborted)
+        if idle and not (entry.hidden or self.open):
+            self.handled_masked = self.wrote = False
 
     async def prepare_for(self, reply: bytes) -> None:
         """If the next reply ends very many writes, this ends them first, with turns of the loop between them."""
@@ -198,7 +213,6 @@ class PendingRequests:
 
     def withdraw(self) -> None:
         """Notes that a `CHECK` has failed. The rest of its batch is forgotten, and will be sent again."""
-        self.on_outdated()
         while (entry := self.waiting[0]).kind != b"S":
             entry.executions.clear()
             self.settle(self.waiting.popleft(), False)

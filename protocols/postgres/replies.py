@@ -8,7 +8,8 @@ from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
 from protocols.postgres.analysis.lookups import OUTDATED
 from protocols.postgres.execution import Execution
-from protocols.postgres.pending import CHECK, SKIPPED, PendingRequest, PendingRequests
+from protocols.postgres.flights import Flights
+from protocols.postgres.pending import CHECK, FLIGHT, SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.statement_analysis import unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.large import LARGE, SlicedWriter
@@ -69,6 +70,7 @@ class ReplyForwarder:
 
     _session: Session
     _pending: PendingRequests
+    _flights: Flights
     _server: wire.MessageStream
     _output: ClientWriter
     _cancel: Callable[[], Awaitable[None]]
@@ -80,13 +82,15 @@ class ReplyForwarder:
 
     async def run(self) -> None:
         """Runs until the server hangs up, which raises EOFError."""
-        ready, out = self._server.ready, self._output.buffer
+        ready, out, waiting = self._server.ready, self._output.buffer, self._pending.waiting
         pending, pacer = self._pending, Pacer()
         while True:
             await self._server.fill()
             self._session.touch()
             pacer.restart()
             try:
+                if waiting and waiting[0].kind == FLIGHT:
+                    await self._flights.receive(ready, out)
                 while ready:
                     if len(ready) > _FEW and pacer.is_due():
                         await pacer.pause()
@@ -190,9 +194,6 @@ class ReplyForwarder:
         kind, pending = message[:1], self._pending
         if kind == b"Z":
             pending.ready(entry, idle=message[5:] == b"I")
-            if message[5:] == b"I" and not entry.hidden:
-                pending.handled_masked = pending.handled_masked and bool(pending.open)
-                pending.wrote = pending.wrote and bool(pending.open)
         elif kind == b"T" and entry.executions:
             entry.executions[0].described(message)
         elif kind == b"H":
@@ -238,6 +239,7 @@ class ReplyForwarder:
         pending = self._pending
         entry = pending.waiting[0] if pending.waiting else None
         if entry and entry.kind == CHECK and message[:1] == b"E" and OUTDATED.encode() in message:
+            self._flights.retry_later()
             pending.withdraw()
             return b""
         execution = entry.executions[0] if entry and entry.executions else None

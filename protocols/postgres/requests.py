@@ -10,7 +10,7 @@ from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.describe import NameKind
 from protocols.postgres.detecting import is_plain, moves_rows
 from protocols.postgres.execution import Execution, Portal
-from protocols.postgres.flights import FlightSender
+from protocols.postgres.flights import Flights
 from protocols.postgres.names import (
     NameTable,
     controls_transaction,
@@ -53,20 +53,20 @@ class RequestForwarder:
         self._describer = self._binder.describer
         self._prepared: NameTable[PreparedStatement] = NameTable(pending)
         self._portals: NameTable[Portal] = NameTable(pending)
-        self._flights = FlightSender(session, pending, self._binder, client, self._prepared, self._portals)
+        self.flights = Flights(session, pending, self._binder, client, self._prepared, self._portals)
         self._pacer = Pacer()
         # Changes to the names of statements and portals, which the describer is told once the server agrees.
         self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
     async def run(self) -> None:
         """Runs until the client sends Terminate."""
-        await first(self._forward(), self._flights.retry(self._dispatch))
+        await first(self._forward(), self.flights.retry(self._dispatch))
 
     async def _forward(self) -> None:
         while True:
             message = await self._next()
-            if not self._flights.is_settled:
-                await self._flights.settle()
+            if self.flights.unsettled:
+                await self.flights.settle()
             if message[:1] == b"X":
                 break
             await self._dispatch(message)
@@ -83,7 +83,8 @@ class RequestForwarder:
         if not self._client.ready:
             await self._pending.flush()
             self._session.touch()
-            await self._report_names(wait=False)
+            if self._unreported:
+                await self._report_names(wait=False)
             await self._client.fill()
             self._pacer.restart()
         elif self._pacer.is_due():
@@ -109,7 +110,7 @@ class RequestForwarder:
                 return
         in_block = False
         try:
-            if kind in b"QPB" and await self._flights.send(message):
+            if kind in b"QPB" and await self.flights.send(message):
                 return
             body = wire.BodyReader(message)
             if kind == b"Q":

@@ -6,7 +6,7 @@ as one token too, and so goes on from the same place in the text that follows.
 """
 
 import re
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.parsing import Statement
@@ -38,3 +38,10 @@ def shape_of(statement: Statement, lineage: Lineage) -> Shape:
         cuts = set(accumulate(map(len, pieces)))
         places |= {start for kind, start, end in tokens.scan(text) if kind == "comment" and end in cuts}
     return Shape.of(pieces, places)
+
+
+def literal_pieces(statement: Statement, pieces: list[bytes]) -> dict[int, int]:
+    """The indexes of the pieces that are each one whole string or number, by their places as the tree gives them."""
+    literals = {(start, end) for kind, start, end in tokens.scan(b"".join(pieces)) if kind in ("string", "number")}
+    bounds = enumerate(pairwise(accumulate(map(len, pieces), initial=0)))
+    return {start + statement.origin: index for index, (start, end) in bounds if index % 2 and (start, end) in literals}

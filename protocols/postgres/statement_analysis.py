@@ -12,8 +12,8 @@ from protocols.postgres.analysis.catalogue import StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import read_constants, unwrap
 from protocols.postgres.cells import parameter_text
-from protocols.postgres.shapes import cut
-from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.postgres.shapes import cut, literal_pieces
+from protocols.sql.analysis import Analysis, must_hide_literals, sought_values
 from protocols.sql.detection.following import by_words
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
@@ -86,26 +86,52 @@ class StatementPlan(Plan[StatementAnalysis]):
 
     # It is set while the statement may be sent in one flight with its check.
     check: EncodedCheck | None = None
+    # Until this time, no sample is due of the tables that its detection goes by.
+    sampled_until: float = 0.0
 
     def __post_init__(self) -> None:
         first = self.analysis
         self.analysis = replace(first, action=replace(first.action, plan=self.action_plan), plan=self)
-        # Only an action's text depends on the constants, and nothing in that is starred.
-        self._is_plain = not self.uses_constants and first.hidden_parameters is not None
+        self._uses_constants = self.uses_constants
+        self._indexes = literal_pieces(first.statement, self.shape.pieces)
+        hidden = self.lineage.hidden_places
+        # The pieces that are starred. It is None unless starring just those is all that the log's text needs.
+        self._starred: list[int] | None = None
+        if first.hidden_parameters is not None and self._indexes.keys() >= set(hidden):
+            self._starred = [self._indexes[place] for place in hidden]
 
     def filled(self, statement: Statement, fields: FieldMasks) -> StatementAnalysis:
         """The analysis of a statement that has this shape."""
-        known, text = self.analysis, statement.text
+        known, text, starred = self.analysis, statement.text, self._starred
         if text == known.statement.text:
             return known
-        if self._is_plain and "--" not in text and "/*" not in text:
+        is_simple = starred is not None and "--" not in text and "/*" not in text
+        if is_simple and not self._uses_constants:
             return fast_replace(known, action=fast_replace(known.action, text=text, command=text), statement=statement)
-        mover, origin = self.shape.mover(cut(text.encode())), known.statement.origin
-        own = analysis_of(
-            statement, self.lineage, fields, known.detection, lambda place: mover(place - origin) + statement.origin
-        )
-        action = fast_replace(known.action, text=own.action.text, command=text, sought=own.action.sought)
-        return fast_replace(known, action=action, statement=statement, literals=own.literals)
+        pieces = cut(text.encode())
+        literals = partial(self._literals, statement, pieces)
+        if is_simple:
+            shown = pieces.copy()
+            for index in starred or ():
+                shown[index] = b"***" if pieces[index][:1].isdigit() else b"'***'"
+            logged = b"".join(shown).decode()
+        else:
+            moved = self._mover(statement, pieces)
+            logged = analysis_of(statement, self.lineage, fields, known.detection, moved).action.text
+        action = fast_replace(known.action, text=logged, command=text, sought=sought_values(self.lineage, literals))
+        return fast_replace(known, action=action, statement=statement, literals=literals)
+
+    def _mover(self, statement: Statement, pieces: list[bytes]) -> Callable[[int], int]:
+        mover, origin = self.shape.mover(pieces), self.analysis.statement.origin
+        return lambda place: mover(place - origin) + statement.origin
+
+    def _literals(
+        self, statement: Statement, pieces: list[bytes], places: Collection[int] | None
+    ) -> Mapping[int, str | LazyCells]:
+        indexes = self._indexes
+        if places is None or not all(place in indexes for place in places):
+            return _literals(statement, self._mover(statement, pieces), places)
+        return {place: tokens.value_of(pieces[indexes[place]].decode("latin-1")).decode() for place in places}
 
 
 def _hides_all(text: str, fields: FieldMasks) -> bool:

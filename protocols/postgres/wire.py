@@ -18,7 +18,7 @@ MAX_STARTUP = 10_000
 MAX_PASSWORD = 65_535
 
 Cell = bytes | None
-_INT = struct.Struct(">i")
+_INT, _SHORT = struct.Struct(">i"), struct.Struct(">H")
 
 
 def message(kind: bytes, *parts: bytes) -> bytes:
@@ -40,7 +40,7 @@ class Framer:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         # What has come of a header, or everything from a bad one on.
-        self._rest = b""
+        self.rest = b""
         self._partial: PartialMessage | None = None
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -52,13 +52,13 @@ class Framer:
                 return messages
             self._partial = None
             messages.append(partial.whole())
-        if data := self._rest + data:
-            self._rest = rest = data[framing.cut(data, self.limit + 4, messages) :]
+        if data := self.rest + data:
+            self.rest = rest = data[framing.cut(data, self.limit + 4, messages) :]
             if len(rest) < 5:
                 return messages
             if 4 <= (size := _INT.unpack_from(rest, 1)[0]) <= self.limit + 4:
                 self._partial = PartialMessage(size + 1)
-                self._rest = self._partial.add(rest)
+                self.rest = self._partial.add(rest)
             elif size < 4 and not messages:
                 raise Malformed(f"a message claims a length of {size}")
             elif not messages:
@@ -76,7 +76,8 @@ class MessageStream:
 
     async def fill(self) -> None:
         """Raises EOFError if the stream ends first."""
-        self.ready.extend(() if self.ready else self.framer.feed(b""))
+        if self.framer.rest and not self.ready:
+            self.ready.extend(self.framer.feed(b""))
         while not self.ready:
             if not (data := await self._read()):
                 raise EOFError
@@ -125,7 +126,7 @@ class BodyReader(FieldReader):
 
 
 def parse(name: bytes, sql: bytes) -> bytes:
-    return message(b"P", name, b"\0", sql, b"\0", bytes(2))
+    return b"P%b%b\0%b\0\0\0" % (_INT.pack(len(name) + len(sql) + 8), name, sql)
 
 
 @lru_cache(256)
@@ -159,20 +160,36 @@ _UNNAMED = Bind(b"", b"", ())
 
 def read_parse(data: bytes) -> tuple[bytes, bytes, tuple[int, ...]]:
     """The statement's name, its text, and the types of its parameters."""
-    body = BodyReader(data)
-    name, sql, count = body.string(), body.string(), body.number(2)
-    return name, sql, struct.unpack(f">{count}I", body.take(4 * count)) if count else ()
+    try:
+        middle = data.index(0, 5)
+        end = data.index(0, middle + 1)
+        (count,) = _SHORT.unpack_from(data, end + 1)
+        return data[5:middle], data[middle + 1 : end], struct.unpack_from(f">{count}I", data, end + 3)
+    except (ValueError, struct.error):
+        raise Malformed("a message ends too soon") from None
 
 
 def read_bind(data: bytes) -> Bind:
     if data == BARE_BIND:
         return _UNNAMED
-    body = BodyReader(data)
-    portal, statement = body.string(), body.string()
-    formats = [body.number(2) for _ in range(body.number(2))] or [0]
-    values = [body.cell() for _ in range(body.number(2))]
-    binary = formats if len(formats) == len(values) else formats[:1] * len(values)
-    return Bind(portal, statement, tuple(zip(values, map(bool, binary), strict=True)))
+    try:
+        middle = data.index(0, 5)
+        at = data.index(0, middle + 1) + 1
+        portal, statement = data[5:middle], data[middle + 1 : at - 1]
+        (count,) = _SHORT.unpack_from(data, at)
+        formats = struct.unpack_from(f">{count}H", data, at + 2) or (0,)
+        at += 2 + 2 * count
+        (count,) = _SHORT.unpack_from(data, at)
+        at, parameters = at + 2, []
+        for binary in formats if len(formats) == count else formats[:1] * count:
+            (size,) = _INT.unpack_from(data, at)
+            start, at = at + 4, at + 4 + max(size, 0)
+            if size < -1 or at > len(data):
+                raise ValueError
+            parameters.append((None if size < 0 else data[start:at], binary != 0))
+    except (ValueError, struct.error):
+        raise Malformed("a message ends too soon") from None
+    return Bind(portal, statement, tuple(parameters))
 
 
 @dataclass(frozen=True)

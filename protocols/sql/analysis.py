@@ -17,6 +17,7 @@ from protocols.sql.messages import without_commented_values, without_values
 from protocols.sql.provisos import Proviso
 from protocols.sql.schema import NOT_HARMLESS
 from protocols.sql.stored import LazyCells, Literals, PlannedWrite, pick, values_of, writes_of
+from protocols.transport.copying import fast_replace
 from protocols.transport.scanning import search
 
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
@@ -137,7 +138,7 @@ class Analysis:
             if not (0 < proviso.parameter.number <= len(values) and self.meets(proviso, values, sent)):
                 action = replace(action, leak=action.leak or proviso.refusal, filters=action.filters | proviso.kinds)
         sought = [(name, value) for name, at in self.sought_parameters for value in values[at - 1 : at] if value]
-        return replace(
+        return fast_replace(
             action,
             arguments=self._arguments(values[:_MOST_ARGUMENTS], _LONGEST_ARGUMENT),
             exact=(*action.exact, *sent),
@@ -159,7 +160,7 @@ class Analysis:
                 action = replace(action, leak=leak, filters=action.filters | edit.kinds)
         writes = writes_of(self.stored, self.literals, parameters)
         adjusted = (replace(write, how=removals[write.how]) if write.how in removals else write for write in writes)
-        return replace(action, writes=tuple(adjusted))
+        return fast_replace(action, writes=tuple(adjusted))
 
     def _arguments(self, values: Cells, longest: int) -> tuple[str, ...]:
         hidden, shown = self.hidden_parameters, list(self.action.arguments)

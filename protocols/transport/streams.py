@@ -40,7 +40,10 @@ class SocketStream(asyncio.Protocol):
         self._ended = asyncio.Event()
         self._pair: PairedSocket | None = None
         self._paused = self._secure = self._yields = self._finished = False
-        self._readable, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._writable, self._closed = asyncio.Event(), asyncio.Event()
+        # These say what the events do. Asking an event costs a call, and waiting for one costs several.
+        self._is_ended = self._is_lost = self._is_behind = False
+        self._readers: list[asyncio.Future[None]] = []
         self._writable.set()
 
     @classmethod
@@ -62,20 +65,30 @@ class SocketStream(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = self._socket = cast(asyncio.Transport, transport)
+        self._future = asyncio.get_running_loop().create_future
         self._secure = transport.get_extra_info("sslcontext") is not None
         self._opened(self)
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
-        self._readable.set()
+        self._wake_readers()
         if len(self._buffer) > 8 * CHUNK and not self._paused:
             self._paused = True
             self._socket.pause_reading()
 
+    def _wake_readers(self) -> None:
+        while self._readers:
+            if not (reader := self._readers.pop(0)).done():
+                reader.set_result(None)
+
+    def _end(self) -> None:
+        self._is_ended = True
+        self._ended.set()
+        self._wake_readers()
+
     def eof_received(self) -> bool:
         self._finished = self._secure or not self._was_reset()
-        self._ended.set()
-        self._readable.set()
+        self._end()
         # TLS has no half-close.
         return not self._secure and self._finished
 
@@ -87,13 +100,17 @@ class SocketStream(asyncio.Protocol):
         return error not in (0, errno.EPIPE)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for event in (self._ended, self._readable, self._writable, self._closed):
-            event.set()
+        self._is_lost = True
+        self._end()
+        self.resume_writing()
+        self._closed.set()
 
     def pause_writing(self) -> None:
+        self._is_behind = True
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        self._is_behind = False
         self._writable.set()
 
     @contextlib.contextmanager
@@ -130,22 +147,27 @@ class SocketStream(asyncio.Protocol):
     async def read(self) -> bytes:
         if self._yields:
             await asyncio.sleep(0)
-        while not (self._buffer or self._ended.is_set()):
-            self._readable.clear()
-            await self._readable.wait()
-        data = bytes(self._buffer[: self.chunk])
-        del self._buffer[: self.chunk]
-        self._yields = bool(self._buffer)
+        buffer = self._buffer
+        while not (buffer or self._is_ended):
+            self._readers.append(reader := self._future())
+            try:
+                await reader
+            except asyncio.CancelledError:
+                self._readers = [each for each in self._readers if each is not reader]
+                raise
+        data = bytes(buffer[: self.chunk])
+        del buffer[: self.chunk]
+        self._yields = bool(buffer)
         if self._paused and not self._buffer and not self._socket.is_closing():
             self._paused = False
             self._socket.resume_reading()
         return data
 
     async def write(self, data: bytes) -> None:
-        if self._transport.is_closing() or self._closed.is_set():
+        if self._is_lost or self._transport.is_closing():
             raise ConnectionResetError("the connection is closed")
         self._transport.write(data)
-        if not self._writable.is_set():
+        if self._is_behind:
             await self._writable.wait()
 
     def write_eof(self) -> None:

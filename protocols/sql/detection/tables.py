@@ -1,6 +1,7 @@
 """What is known of which columns of a target's tables are personal. Its sessions share it, and it has no values."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -75,6 +76,15 @@ class JudgedTable:
         if sizes and time.monotonic() - self._sampled_at > _LASTS:
             return True
         return bool(sizes) and min(sizes) < _ENOUGH and self._allowance.take()
+
+    def sampled_until(self, read: Collection[str]) -> float:
+        """The time before which it will not be due, unless something is learnt of it."""
+        if not self._open or self.relation.kind == "temporary":
+            return math.inf
+        sizes = [self.sizes[name] for name in read if name in self.sizes]
+        if self._sampled_at is None or min(sizes, default=_ENOUGH) < _ENOUGH:
+            return 0.0
+        return self._sampled_at + _LASTS if sizes else math.inf
 
     async def sample(self, sampler: Sampler) -> bool:
         """Returns whether that changed what is known."""

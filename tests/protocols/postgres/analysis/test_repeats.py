@@ -55,7 +55,9 @@ def test_a_repeat_is_described_as_a_first_reading_would_be(shared, template):
     async def described(describer, statements):
         found = [await describer.describe(each, fields, requires_analysis=True) for each in statements[:1]]
         assert await describer.is_current(found[0])
-        action = replace(found[0].action, sought=sorted(found[0].action.sought))
+        action = found[0].with_writes(replace(found[0].action, sought=sorted(found[0].action.sought)), [], {})
+        writes = [(each.place, each.how, list(each.values)) for each in action.writes]
+        action = replace(action, writes=()), writes
         return [each.text for each in statements], action, found[0].columns, found[0].sensitive
 
     for _ in range(25):
@@ -63,6 +65,7 @@ def test_a_repeat_is_described_as_a_first_reading_would_be(shared, template):
         for slot, choices in CHOICES.items():
             while slot in sql:
                 sql = sql.replace(slot, generator.choice(choices), 1)
+        parsing._plans.clear()
         expected = asyncio.run(described(parsing, split(sql)))
         assert asyncio.run(described(repeating, repeating.split(sql.encode()))) == expected, sql
 
