@@ -7,7 +7,7 @@ or Ctrl-C ends. Resizes are not played: the window belongs to the viewer.
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -31,25 +31,21 @@ RESTORE = b"\x1b7\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b)B\x1b[4l\x1b[?5l\x1b[?7h\x1b[?
 
 
 async def play(
-    events: Iterable[CastEvent],
+    batches: AsyncIterator[list["Frame"]],
     write: Callable[[bytes], Awaitable[None]],
     read_key: Callable[[], Awaitable[bytes]] | None,
     *,
     speed: float = 1.0,
-    idle: float = 2.0,
     now: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
 ) -> None:
-    """Pauses are cut to `idle` seconds, then divided by `speed`. `read_key` ends its keys with b"".
-
-    Once this returns or raises, nothing reads `events` any more.
-    """
-    if not (speed > 0 and idle >= 0):
-        raise ValueError("the speed must be above zero, and the idle time zero or more")
-    frames, pace, terminal = _FrameReader(events, idle), _Pacer(speed, now, sleep), _Terminal(write)
+    """Plays what `frames` made, with its pauses divided by `speed`. `read_key` ends its keys with b""."""
+    if not speed > 0:
+        raise ValueError("the speed must be above zero")
+    pace, terminal = _Pacer(speed, now, sleep), _Terminal(write)
     keys = asyncio.create_task(pace.follow(read_key))
     try:
-        while not pace.ended and (batch := await frames.next_batch()) is not None:
+        while not pace.ended and (batch := await anext(batches, None)) is not None:
             for frame in batch:
                 if not await pace.wait(frame.delay):
                     break
@@ -70,56 +66,37 @@ async def play(
 
 
 @dataclass(frozen=True)
-class _Frame:
+class Frame:
+    """Output to show after a delay, and the terminal's modes that are on once it has been shown."""
+
     delay: float
     data: bytes
     modes: frozenset[str]
 
 
-class _FrameReader:
-    """Reads and filters in a thread, a bounded batch at a time."""
-
-    def __init__(self, events: Iterable[CastEvent], idle: float) -> None:
-        self._events = iter(events)
-        self._idle = idle
-        self._sanitiser = Sanitiser()
-        self._time = 0.0
-        self._modes: frozenset[str] = frozenset()
-        self._failure: Exception | None = None
-
-    async def next_batch(self) -> list[_Frame] | None:
-        if self._failure:
-            raise self._failure
-        reading = asyncio.ensure_future(asyncio.to_thread(self._read))
-        try:
-            return await asyncio.shield(reading)
-        finally:
-            # A thread cannot be cancelled, and the caller is about to close the file under it.
-            await asyncio.wait([reading])
-
-    def _read(self) -> list[_Frame] | None:
-        batch: list[_Frame] = []
-        size = 0
-        try:
-            for count, event in enumerate(self._events, 1):
-                if event.code == "o" and (text := self._sanitiser.feed(event.data)):
-                    batch.append(self._frame(event.time, text))
-                size += len(event.data)
-                if count >= _BATCH_EVENTS or size >= _BATCH_CHARACTERS:
-                    return batch
-        except Exception as error:
-            # What came before the damage is played first.
-            self._failure = error
-            return batch
-        return batch or None
-
-    def _frame(self, seconds: float, text: str) -> _Frame:
-        delay = min(max(seconds - self._time, 0.0), self._idle)
-        self._time = max(self._time, seconds)
-        for modes, switch in _MODE_SWITCH.findall(text):
-            named = frozenset(modes.split(";"))
-            self._modes = self._modes | named if switch == "h" else self._modes - named
-        return _Frame(delay, text.encode(), self._modes)
+def frames(events: Iterable[CastEvent], idle: float = 2.0) -> Iterator[list[Frame]]:
+    """Iterating blocks. The output that is safe to show, in bounded batches, with pauses cut to `idle` seconds."""
+    if not idle >= 0:
+        raise ValueError("the idle time must be zero or more")
+    sanitiser, latest, modes = Sanitiser(), 0.0, frozenset[str]()
+    batch: list[Frame] = []
+    count = size = 0
+    try:
+        for event in events:
+            if event.code == "o" and (text := sanitiser.feed(event.data)):
+                for named, switch in _MODE_SWITCH.findall(text):
+                    modes = modes.union(named.split(";")) if switch == "h" else modes.difference(named.split(";"))
+                batch.append(Frame(min(max(event.time - latest, 0.0), idle), text.encode(), modes))
+                latest = max(latest, event.time)
+            count, size = count + 1, size + len(event.data)
+            if count >= _BATCH_EVENTS or size >= _BATCH_CHARACTERS:
+                yield batch
+                batch, count, size = [], 0, 0
+    except Exception:
+        # What came before the damage is played first.
+        yield batch
+        raise
+    yield batch
 
 
 class _Terminal:
@@ -127,7 +104,7 @@ class _Terminal:
         self._write = write
         self._modes: frozenset[str] = frozenset()
 
-    async def show(self, frame: _Frame) -> None:
+    async def show(self, frame: Frame) -> None:
         # If the frame is cut short, a mode may be as before it or as after it.
         self._modes |= frame.modes
         for start in range(0, len(frame.data), _WRITE_SIZE):

@@ -6,7 +6,7 @@ piece of text, with `as` for whose or what it is), `cut` and `end`.
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -111,22 +111,24 @@ class _Result:
         self.rows = []
 
 
-def render(
-    stream: BinaryIO, endings: Mapping[int, Sequence[str]] | None = None, only: int | None = None
-) -> Iterator[str]:
+# Gives the lines, if there are any, that replace the recording's own account of how a step ended.
+Ending = Callable[[int], Sequence[str] | None]
+
+
+def render(stream: BinaryIO, ending: Ending = lambda step: None, only: int | None = None) -> Iterator[str]:
     """Yields statements and tables as lines that are safe to print. Pipelined statements appear with their results.
 
-    `endings` has lines, by step, that replace the recording's own account of how it ended. `only` selects one step.
+    `only` selects one step.
     """
     try:
-        yield from _rendered((line for line in read(stream) if only in (None, line["step"])), endings or {})
+        yield from _rendered((line for line in read(stream) if only in (None, line["step"])), ending)
     except BadCast:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise BadCast("a line is not as the bastion writes them") from None
 
 
-def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[str]]) -> Iterator[str]:
+def _rendered(lines: Iterator[dict[str, Any]], ending: Ending) -> Iterator[str]:
     asked: dict[int, dict[str, Any]] = {}
     results: dict[int, _Result] = {}
     for line in lines:
@@ -151,7 +153,7 @@ def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[st
         if "end" in line or "refused" in line:
             results.pop(step, None)
             own = line["end"] if "end" in line else f"refused: {line['refused']}"
-            yield from (*map(printable, endings.get(step, [own])), "")
+            yield from (*map(printable, [own] if (given := ending(step)) is None else given), "")
     for result in results.values():
         yield from result.draw()
     for statement in asked.values():

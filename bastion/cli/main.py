@@ -252,6 +252,14 @@ def keeper(config: Path) -> None:
 
 
 @program.command(hidden=True)
+def reader() -> None:
+    """A relay's process for long reads of the log and recordings."""
+    from bastion.server import reader
+
+    reader.run()
+
+
+@program.command(hidden=True)
 @click.argument("config", type=_FILE)
 @click.argument("number", type=int)
 def worker(config: Path, number: int) -> None:

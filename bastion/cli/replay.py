@@ -1,23 +1,20 @@
 """`replay` and `watch`."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
+from typing import cast
 
 import click
 
-from bastion.cli.io import Invocation
+from bastion.cli.io import Invocation, shown
 from bastion.cli.tree import Verb
 from bastion.operations import replay as operations
 from bastion.operations import watching
-from bastion.operations.steps import SessionStep
 from protocols.contract import Code, Refused
 from protocols.transport.tasks import first
-from recordings import cast
 from recordings.mirror import TerminalMirror
-from recordings.replay import RESTORE, play
-from recordings.storage import Unavailable
+from recordings.replay import RESTORE, Frame, play
 
 
 @click.command(cls=Verb, short_help="Play a session back.")
@@ -31,38 +28,24 @@ async def replay(call: Invocation, name: str, form: str | None, speed: float, id
 
     With a terminal (`ssh -t`): space pauses, `.` steps, `+` and `-` change the speed, and `q` ends.
     """
-    steps = await operations.open_for_replay(call.caller, name, form or "play")
+    opened = await operations.open_for_replay(call.caller, name, form or "play")
+    output: AsyncGenerator[bytes | list[Frame], None]
+    if form == "text":
+        output = call.caller.stream(operations.as_text, opened, shown)
+    elif form == "cast":
+        output = call.caller.stream(operations.as_cast, opened, "; --text lists its actions")
+    else:
+        output = call.caller.stream(operations.as_playback, opened, shown, idle)
     try:
-        open_casts = partial(operations.playable, call.caller.services, steps)
-        recording = None if form == "text" else await call.caller.in_thread(open_casts)
-        if recording is None and form == "cast":
-            raise Refused(Code.NO_RECORDING, "this session has no shell or command to play; --text lists its actions")
-        lines = None if form == "cast" else operations.statements(call.caller.services, steps)
-        if lines is not None:
-            await _print_all(call, (f"{line}\n".encode() for line in lines))
-        if recording is None:
-            for step in steps if lines is None else operations.casts(steps):
-                await _print_step(call, step)
-        elif form == "cast":
-            await _print_all(call, cast.dump(*recording))
-        else:
-            keys = call.streams.read if call.streams.width else None
-            await play(recording[1], call.streams.write, keys, speed=speed, idle=idle)
-    except Unavailable as error:
-        raise Refused(Code.UNAVAILABLE, str(error)) from None
-    except (cast.BadCast, ValueError) as error:
+        async with contextlib.aclosing(output):
+            async for part in output:
+                if not isinstance(part, bytes):
+                    keys = call.streams.read if call.streams.width else None
+                    await play(cast(AsyncIterator[list[Frame]], output), call.streams.write, keys, speed=speed)
+                    break
+                await call.lines(part)
+    except ValueError as error:
         raise Refused(Code.DAMAGED, f"the recording cannot be played: {error}") from None
-
-
-async def _print_all(call: Invocation, lines: Iterator[bytes]) -> None:
-    while batch := await call.caller.in_thread(lambda: b"".join(itertools.islice(lines, 64))):
-        await call.lines(batch)
-
-
-async def _print_step(call: Invocation, step: SessionStep) -> None:
-    lines = await operations.as_text(call.caller, step)
-    for start in range(0, len(lines), 500):
-        await call.say("\n".join(lines[start : start + 500]))
 
 
 @click.command(cls=Verb, short_help="Follow a live session.")

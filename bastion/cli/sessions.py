@@ -1,3 +1,7 @@
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -5,12 +9,16 @@ import click
 
 from bastion.base.clock import format_duration, stamp
 from bastion.cli import tree
-from bastion.cli.io import Invocation, cell
+from bastion.cli.io import Invocation, cell, shown
 from bastion.cli.tree import Verb, as_json
 from bastion.operations import sessions as operations
 from bastion.operations.filters import EventFilter
+from bastion.services.jobs import Evidence, chunked
+from protocols.transport.pacing import paced
 
 _COLUMNS = ("id", "started", "length", "user", "target", "login")
+_NONE = "no session matches"
+_CUT = "these are the latest {}; --limit shows more"
 
 
 @click.command(cls=Verb, short_help="List sessions.")
@@ -29,14 +37,30 @@ async def sessions(call: Invocation, /, search: str | None, limit: int, rest: tu
     wanted = EventFilter(search=search and " ".join((search, *rest)), **scope)
     if search is not None and not wanted.search:
         raise click.UsageError("--search needs a text to look for.")
+    if search:
+        query = await operations.query_for(call.caller, wanted)
+        async with contextlib.aclosing(call.caller.stream(_search, query, limit, call.as_json)) as output:
+            async for part in output:
+                await (call.lines(part) if isinstance(part, bytes) else call.note(part))
+        return
     found = await operations.find(call.caller, wanted, limit + 1)
-    rows = [_described(each, searched=bool(search)) for each in found[-limit:]]
-    if search and rows and not call.as_json:
-        await call.say("\n\n".join(map(_with_lines, rows)))
-    else:
-        await call.listing(rows, _COLUMNS, "no session matches")
+    await call.listing([_described(each, searched=False) async for each in paced(found[-limit:])], _COLUMNS, _NONE)
     if len(found) > limit:
-        await call.note(f"these are the latest {limit}; --limit shows more")
+        await call.note(_CUT.format(limit))
+
+
+def _search(evidence: Evidence, query: operations.SessionQuery, limit: int, as_json: bool) -> Iterator[bytes | str]:
+    """A job. It yields what to print, and as text what to note."""
+    found = operations.search(evidence, query, limit + 1)
+    rows = (_described(each, searched=True) for each in found[-limit:])
+    if as_json:
+        yield from chunked(map(str.encode, itertools.chain(json.JSONEncoder(indent=2).iterencode(list(rows)), "\n")))
+    elif found:
+        yield from chunked(shown("\n" * bool(number) + _with_lines(row) + "\n") for number, row in enumerate(rows))
+    else:
+        yield _NONE
+    if len(found) > limit:
+        yield _CUT.format(limit)
 
 
 def _described(found: operations.FoundSession, *, searched: bool) -> dict[str, Any]:

@@ -31,7 +31,7 @@ _STATUS = {
     **dict.fromkeys((Code.BAD_KEY, Code.STATE, Code.USAGE), 400),
     **dict.fromkeys((Code.LINK, Code.NO_PROVIDER, Code.NOT_FOUND, Code.UNKNOWN_SESSION, Code.NO_RECORDING), 404),
     **dict.fromkeys((Code.DECIDED, Code.TAMPERED, Code.DAMAGED, Code.HOST_TAKEN), 409),
-    **dict.fromkeys((Code.AUDIT, Code.UNAVAILABLE, Code.DIRECTORY), 503),
+    **dict.fromkeys((Code.AUDIT, Code.UNAVAILABLE, Code.DIRECTORY, Code.BUSY), 503),
     Code.TOO_LARGE: 413,
     Code.CLOCK: 425,
     Code.THROTTLED: 429,

@@ -17,9 +17,12 @@ from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField, blaming
 from bastion.operations.filters import EventFilter, check_order, check_period
 from protocols.contract import Refused
+from protocols.transport.tasks import first
 
 MAX_FORM_BYTES = 32 * 1024
 LONGEST_FILTER = 500
+# The pages under these change nothing and may take long, so they are given up when the browser leaves.
+_LONG_READS = ("/sessions", "/log", "/subjects")
 
 
 class FormFields(dict[str, str]):
@@ -149,6 +152,12 @@ async def _first_answer(request: PageRequest, *views: View | None) -> Response:
     return await request.render("refused")
 
 
+async def _disconnected(http: Request) -> Response:
+    while (await http.receive())["type"] != "http.disconnect":
+        pass
+    return Response(status_code=204)
+
+
 def signed_in(console: ConsoleContext, view: View, back: View | None, *, follows: bool) -> Endpoint:
     async def endpoint(http: Request, client: str) -> Response:
         cross_site.check_source(http, console.url)
@@ -178,6 +187,7 @@ def signed_in(console: ConsoleContext, view: View, back: View | None, *, follows
             response = await _first_answer(refilled, view)
             unsent.forget(console, response)
             return response
-        return await _first_answer(request, view, back)
+        answer = _first_answer(request, view, back)
+        return await (first(answer, _disconnected(http)) if http.scope["path"].startswith(_LONG_READS) else answer)
 
     return endpoint

@@ -3,9 +3,9 @@
 import logging
 import os
 import pwd
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Executable
 
@@ -13,10 +13,12 @@ from bastion.audit.log import LogError
 from bastion.config.providers import LOCAL
 from bastion.identity.model import Identity, Login
 from bastion.services import Services
+from bastion.services.jobs import Evidence, once
 from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Code, Refused
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 LONGEST_REASON = 1000
 log = logging.getLogger(__name__)
 
@@ -97,8 +99,17 @@ class Caller:
         return await self.store.read(lambda db: db.scalar(query))
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """Runs blocking work in the pool of readers, where users take turns."""
+        """Runs short, blocking work in the pool of readers, where users take turns."""
         return await self.services.readers.run(self.user, work)
+
+    def stream(self, job: Callable[[Evidence, *Args], Iterator[T]], *args: *Args) -> AsyncGenerator[T, None]:
+        """Runs a long read, which in a relay is outside its process. Close the result to end it early."""
+        return self.services.jobs.stream(self.user, job, *args)
+
+    async def read(self, work: Callable[[Evidence, *Args], T], *args: *Args) -> T:
+        """As `stream`, for a long read with one result."""
+        results: list[T] = [each async for each in self.services.jobs.stream(self.user, once, work, *args)]
+        return results[0]
 
     async def seal_log(self) -> bool:
         """Seals what the keeper has not yet, so that what just happened can be read. Returns whether it could."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from bastion.operations import paging
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, Selection, check_period, select_events
 from bastion.operations.sessions import resolved
+from bastion.services.jobs import Evidence, chunked
 from bastion.store.database import Store
 from bastion.store.queries import ROWS, pages
 from bastion.store.tables import events
@@ -27,7 +28,6 @@ from protocols.contract import Code, Refused
 
 FORMATS = ("jsonl", "csv", "bundle")
 FOLLOW_SECONDS = 0.25
-_CHUNK = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,9 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
     while True:
         last = max(await _size(caller), asked.after)
         if asked.format == "bundle" or last > asked.after:
-            chunks = _chunks(lines(services.storage, asked, last, stamp(services.clock.now())))
-            try:
-                while chunk := await caller.in_thread(lambda: next(chunks, b"")):  # noqa: B023
+            async with contextlib.aclosing(caller.stream(_chunks, asked, last, stamp(services.clock.now()))) as chunks:
+                async for chunk in chunks:
                     yield chunk
-            finally:
-                # If a thread is still inside it, it is closed when that thread lets go of it.
-                with contextlib.suppress(ValueError):
-                    chunks.close()
         if not asked.follow:
             return
         asked = replace(asked, after=last)
@@ -119,29 +114,28 @@ def _selected(store: Store, selection: Selection, after: int, last: int) -> Iter
         after = end
 
 
-def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:
-    chunk = bytearray()
+def _chunks(evidence: Evidence, asked: Export, last: int, now: str) -> Iterator[bytes]:
     try:
-        for line in source:
-            chunk += line
-            if len(chunk) >= _CHUNK:
-                yield bytes(chunk)
-                chunk.clear()
+        yield from chunked(lines(evidence.storage, asked, last, now))
     except LogError as error:
         raise Refused(Code.TAMPERED, str(error)) from None
     except (TypeError, ValueError):
         raise Refused(Code.TAMPERED, "an event cannot be read; run `audit verify`") from None
-    yield bytes(chunk)
+
+
+def _verified(evidence: Evidence, is_sealed: bool) -> VerificationReport:
+    storage = evidence.storage
+    report = checking.verify(storage.store, storage.log, storage.recordings)
+    dead_nodes.report_lost(storage.store, report)
+    if not is_sealed and (waiting := unsealed.describe(storage.store)):
+        report.notes.append(waiting)
+    return report
 
 
 async def verify(caller: Caller) -> VerificationReport:
     caller.require("auditor", "verifying the log")
     is_sealed = await caller.seal_log()
-    storage = caller.services.storage
-    report = await caller.in_thread(lambda: checking.verify(storage.store, storage.log, storage.recordings))
-    await caller.in_thread(lambda: dead_nodes.report_lost(storage.store, report))
-    if not is_sealed and (waiting := await caller.in_thread(lambda: unsealed.describe(storage.store))):
-        report.notes.append(waiting)
+    report = await caller.read(_verified, is_sealed)
     problems = [*report.problems, *report.unaccounted]
     facts = {"result": "failed" if problems else "ok", "size": report.events, "problems": problems[:5]}
     # The event is only noted, because a journal that cannot be written must not keep the answer from the auditor.

@@ -1,16 +1,16 @@
 """The report on a period."""
 
-from functools import partial
-
 import orjson
 from sqlalchemy import func, select
 
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.report import page
 from bastion.audit.report.summary import Summary
 from bastion.base.clock import stamp
 from bastion.operations import evidence
 from bastion.operations.caller import Caller
 from bastion.operations.filters import check_period
+from bastion.services.jobs import Evidence
 from bastion.store.tables import checkpoints, events
 from protocols.contract import Code, Refused
 
@@ -30,14 +30,21 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
     check_period(start, end)
     period = {"since": stamp(start / 1e6), "until": stamp(end / 1e6)}
     await caller.commit("report", filters=period, language=language)
-    verified, summary = await evidence.verify(caller), Summary()
+    verified = await evidence.verify(caller)
+    return await caller.read(_page, start, end, language, verified, caller.user, stamp(services.clock.now()))
+
+
+def _page(
+    source: Evidence, start: int, end: int, language: str, verified: VerificationReport, by: str, made: str
+) -> str:
+    store, summary = source.storage.store, Summary()
     within = events.c.time >= start, events.c.time < end
     # The sums keep the database off the index of times, through which it would sort the whole period for each page.
     query = select(events.c.seq, events.c.body).where(events.c.time + 0 >= start, events.c.time + 0 < end)
     query = query.order_by(events.c.seq).limit(_PAGE)
 
     def add_page(after: int) -> int | None:
-        with services.storage.store.reading() as db:
+        with store.reading() as db:
             rows = db.execute(query.where(events.c.seq > after)).all()
         for seq, body in rows:
             try:
@@ -47,19 +54,22 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
                 summary.unreadable += 1
         return rows[-1].seq if rows else None
 
-    after = await caller.scalar(select(func.min(events.c.seq + 0) - 1).where(*within))
+    with store.reading() as db:
+        after = db.scalar(select(func.min(events.c.seq + 0) - 1).where(*within))
     while after is not None:
-        after = await caller.in_thread(partial(add_page, after))
+        after = add_page(after)
     summary.close()
-    latest = select(checkpoints.c.note).order_by(checkpoints.c.size.desc()).limit(1)
+    with store.reading() as db:
+        checkpoint = db.scalar(select(checkpoints.c.note).order_by(checkpoints.c.size.desc()).limit(1))
     return page.render(
         language,
         summary,
-        **period,
-        made=stamp(services.clock.now()),
-        by=caller.user,
-        host=services.config.settings.server.hostnames[0],
+        since=stamp(start / 1e6),
+        until=stamp(end / 1e6),
+        made=made,
+        by=by,
+        host=source.snapshot.settings.server.hostnames[0],
         verified=verified,
-        checkpoint=await caller.scalar(latest),
-        key=str(services.storage.log.verifier),
+        checkpoint=checkpoint,
+        key=str(source.storage.log.verifier),
     )

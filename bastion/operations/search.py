@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-from sqlalchemy import Connection
-
 from bastion.base.clock import microseconds
-from bastion.operations.steps import read_transcript, steps_of
-from bastion.services import Services
+from bastion.operations.steps import SessionSteps, read_transcript
+from bastion.services.jobs import Evidence
 from bastion.store.database import Record
 from recordings import cast, statement_log
 from recordings.sanitise import Sanitiser
@@ -59,24 +57,25 @@ class Phrase:
         return "…" * (start > 0) + line[start : start + LONGEST_LINE] + "…" * (start + LONGEST_LINE < len(line))
 
 
-def matches(services: Services, db: Connection, session: Record, search: str) -> list[SearchMatch]:
+def matches(evidence: Evidence, session: Record, search: str) -> list[SearchMatch]:
     """In the order of time. It stops at one more than `MOST_MATCHES`."""
-    phrase, steps = Phrase(search), steps_of(db, session.id)
-    began = {step.began["step"]: microseconds(step.began["time"]) for step in steps}
-    asked = {step.began["step"]: list(phrase.lines_of(step.began.get("text", ""))) for step in steps}
+    phrase, steps = Phrase(search), SessionSteps(evidence.storage.store, session.id)
+    asked: set[tuple[int, str]] = set()
 
     def found() -> Iterator[SearchMatch]:
-        for step, lines in asked.items():
-            yield from (SearchMatch(step, "action", line, began[step]) for line in lines)
-        for recording in (step.recording for step in steps if step.recording):
+        for each in steps:
+            for line in phrase.lines_of(each.began.get("text", "")):
+                asked.add((each.number, line))
+                yield SearchMatch(each.number, "action", line, microseconds(each.began["time"]))
+        for began, recording in ((each.began, each.recording) for each in steps.recorded() if each.recording):
             # A recording of statements counts its seconds from the start of the session.
-            start = session.started if recording.name.endswith(statement_log.SUFFIX) else began[recording.step]
+            start = session.started if recording.name.endswith(statement_log.SUFFIX) else microseconds(began["time"])
             # Like the events in its node's journal, a recording not yet uploaded is found once it has arrived.
             with contextlib.suppress(NotYetUploaded):
-                for step, source, line, seconds in _in_recording(services, recording, phrase):
+                for step, source, line, seconds in _in_recording(evidence, recording, phrase):
                     # A recording repeats the text of its statements, and of the command that it began with.
                     repeats = source == "action" or (source == "command" and not seconds)
-                    if not (repeats and line in asked.get(step, ())):
+                    if not (repeats and (step, line) in asked):
                         at = seconds if step == recording.step else 0.0
                         yield SearchMatch(step, source, line, start + round(seconds * 1e6), at)
 
@@ -88,19 +87,19 @@ def matches(services: Services, db: Connection, session: Record, search: str) ->
 _Line = tuple[int, str, str, float]
 
 
-def _in_recording(services: Services, recording: Record, phrase: Phrase) -> Iterator[_Line]:
+def _in_recording(evidence: Evidence, recording: Record, phrase: Phrase) -> Iterator[_Line]:
     """The transcript decides what is found. The recording is read only to say where and when."""
-    if (transcript := read_transcript(services, recording, emulate=False)) is None:
+    if (transcript := read_transcript(evidence, recording, emulate=False)) is None:
         return
     if recording.name.endswith(statement_log.SUFFIX):
-        yield from _in_statements(services, recording, transcript, phrase)
+        yield from _in_statements(evidence, recording, transcript, phrase)
         return
     entered = [(command.time, line) for command in transcript.commands for line in phrase.lines_of(command.text)]
     yield from ((recording.step, "command", line, seconds) for seconds, line in entered)
     if not phrase.is_in(transcript.text):
         return
     shown: list[tuple[float, str]] = []
-    with contextlib.suppress(FileNotFoundError, ValueError), services.storage.recordings.open(recording.name) as file:
+    with contextlib.suppress(FileNotFoundError, ValueError), evidence.storage.recordings.open(recording.name) as file:
         shown.extend(itertools.islice(_shown(cast.read(file)[1], "".join(phrase.words)), _MOST_TIMED))
     # A terminal also shows each command after its prompt, and a transcript each line of a script.
     echoes = [line for seconds, line in entered if seconds]
@@ -136,11 +135,12 @@ def _shown(events: Iterable[cast.CastEvent], squashed: str) -> Iterator[tuple[fl
     yield from () if seconds is None else [(seconds, line)]
 
 
-def _in_statements(services: Services, recording: Record, transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
-    if not phrase.is_in(transcript.text):
+def _in_statements(evidence: Evidence, recording: Record, transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
+    # The transcript of a very long session stops short of its end.
+    if not (transcript.gaps or phrase.is_in(transcript.text)):
         return
     located = False
-    with contextlib.suppress(FileNotFoundError, ValueError), services.storage.recordings.open(recording.name) as file:
+    with contextlib.suppress(FileNotFoundError, ValueError), evidence.storage.recordings.open(recording.name) as file:
         for step, source, text, seconds in _statements(file):
             for line in phrase.lines_of(text):
                 located = True

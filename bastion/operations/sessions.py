@@ -10,12 +10,14 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Select, func, select
 
+from bastion.identity.model import Identity
 from bastion.operations import paging
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, check_order, select_sessions
 from bastion.operations.paging import SIZE, Page
 from bastion.operations.search import MOST_MATCHES, SearchMatch, matches
-from bastion.store.database import Record
+from bastion.services.jobs import Evidence
+from bastion.store.database import Record, Store
 from bastion.store.tables import events, open_actions, sessions
 from protocols.contract import Code
 
@@ -34,17 +36,21 @@ class FoundSession:
     more: bool = False
 
 
-def _visible(caller: Caller, everyones: bool) -> Select[Any]:
+def _owner(caller: Caller, everyones: bool) -> Identity | None:
+    """The one whose sessions the caller may see, unless they may see everyone's."""
+    assert everyones or caller.login
+    return caller.login.identity if caller.login and not everyones else None
+
+
+def _visible(who: Identity | None) -> Select[Any]:
     query: Select[Any] = select(sessions)
-    if everyones:
+    if who is None:
         return query
-    assert caller.login
     # A name can pass to another account, whose owner must not see what the last one did.
-    who = caller.login.identity
     began = events.c.body.contains(_as_stored("provider", who.provider), autoescape=True)
     if who.kind == "person":
         began &= events.c.body.contains(_as_stored("subject", who.subject), autoescape=True)
-    return query.filter_by(user=caller.user).join(events, events.c.seq == sessions.c.seq).where(began)
+    return query.filter_by(user=who.user).join(events, events.c.seq == sessions.c.seq).where(began)
 
 
 def _as_stored(key: str, value: str) -> str:
@@ -59,51 +65,80 @@ def _sees_everyones(caller: Caller, wanted: EventFilter) -> bool:
     return everyones
 
 
-async def find(caller: Caller, wanted: EventFilter, limit: int) -> list[FoundSession]:
-    """The latest that match, oldest first."""
-    read = await _reader(caller, wanted)
-    page = await caller.in_thread(partial(read, None, min(limit, _PAGE)))
-    found = page.rows
-    while page.before and len(found) < limit:
-        page = await caller.in_thread(partial(read, page.before, min(limit - len(found), _PAGE)))
-        found += page.rows
-    return found[::-1]
+@dataclass(frozen=True)
+class SessionQuery:
+    """A filter that has been checked, and logged if it is a search. With `owner`, it finds only their sessions."""
+
+    wanted: EventFilter
+    owner: Identity | None
+
+    def page(
+        self, store: Store, before: int | None, size: int, search: Callable[[Record], list[SearchMatch]] | None = None
+    ) -> Page[FoundSession]:
+        """Blocks. A search stops after a while, and says where to go on."""
+        wanted = replace(self.wanted, user=self.owner.user) if self.owner else self.wanted
+        with store.reading() as db:
+            # A session that began at any time before the period may have been open in it.
+            span, most = paging.span(db, None, wanted.until, before), _PAGE if search else size
+            page = paging.read(db, _visible(self.owner), sessions.c.seq, select_sessions(wanted), span, most)
+        found, before, deadline = [], page.before, time.monotonic() + _SEARCH_SECONDS
+        for row in page.rows:
+            if not search:
+                found.append(FoundSession(row))
+            elif lines := search(row):
+                found.append(FoundSession(row, lines[:MOST_MATCHES], len(lines) > MOST_MATCHES))
+            if (len(found) == size or time.monotonic() > deadline) and row is not page.rows[-1]:
+                return Page(found, row.seq)
+        if before and wanted.since is not None and len(found) < size:
+            with store.reading() as db:
+                before = _still_open(db, wanted.since, before)
+        return Page(found, before)
 
 
-async def browse(caller: Caller, wanted: EventFilter, before: int | None, size: int = SIZE) -> Page[FoundSession]:
-    """One page of those that match. A search stops after a while, and says where to go on."""
-    return await caller.in_thread(partial(await _reader(caller, wanted), before, size))
-
-
-async def _reader(caller: Caller, wanted: EventFilter) -> Callable[[int | None, int], Page[FoundSession]]:
-    """Checks the filter and logs a search. What it returns blocks, and reads a page of a size before a `seq`."""
+async def query_for(caller: Caller, wanted: EventFilter) -> SessionQuery:
     everyones = _sees_everyones(caller, wanted)
     check_order(wanted.since, wanted.until)
     await caller.seal_log()
     if wanted.search:
         # A search looks into recordings, so it is logged like a replay. Its text is often someone's name.
         await caller.commit("search", characters=len(wanted.search))
-    query = _visible(caller, everyones)
-    selection = select_sessions(wanted if everyones else replace(wanted, user=caller.user))
+    return SessionQuery(wanted, _owner(caller, everyones))
 
-    def read(before: int | None, size: int) -> Page[FoundSession]:
-        with caller.store.reading() as db:
-            # A session that began at any time before the period may have been open in it.
-            span = paging.span(db, None, wanted.until, before)
-            page = paging.read(db, query, sessions.c.seq, selection, span, _PAGE if wanted.search else size)
-            found, before, deadline = [], page.before, time.monotonic() + _SEARCH_SECONDS
-            for row in page.rows:
-                if not wanted.search:
-                    found.append(FoundSession(row))
-                elif lines := matches(caller.services, db, row, wanted.search):
-                    found.append(FoundSession(row, lines[:MOST_MATCHES], len(lines) > MOST_MATCHES))
-                if (len(found) == size or time.monotonic() > deadline) and row is not page.rows[-1]:
-                    return Page(found, row.seq)
-            if before and wanted.since is not None and len(found) < size:
-                before = _still_open(db, wanted.since, before)
-            return Page(found, before)
 
-    return read
+def _search_page(evidence: Evidence, query: SessionQuery, before: int | None, size: int) -> Page[FoundSession]:
+    return query.page(
+        evidence.storage.store, before, size, partial(matches, evidence, search=query.wanted.search or "")
+    )
+
+
+def _latest(read: Callable[[int | None, int], Page[FoundSession]], limit: int) -> list[FoundSession]:
+    page = read(None, min(limit, _PAGE))
+    found = page.rows
+    while page.before and len(found) < limit:
+        page = read(page.before, min(limit - len(found), _PAGE))
+        found += page.rows
+    return found[::-1]
+
+
+def search(evidence: Evidence, query: SessionQuery, limit: int) -> list[FoundSession]:
+    """Blocks. The latest sessions that have the query's text, oldest first."""
+    return _latest(partial(_search_page, evidence, query), limit)
+
+
+async def find(caller: Caller, wanted: EventFilter, limit: int) -> list[FoundSession]:
+    """The latest that match, oldest first."""
+    query = await query_for(caller, wanted)
+    if wanted.search:
+        return await caller.read(search, query, limit)
+    return await caller.in_thread(partial(_latest, partial(query.page, caller.store), limit))
+
+
+async def browse(caller: Caller, wanted: EventFilter, before: int | None, size: int = SIZE) -> Page[FoundSession]:
+    """One page of those that match."""
+    query = await query_for(caller, wanted)
+    if wanted.search:
+        return await caller.read(_search_page, query, before, size)
+    return await caller.in_thread(partial(query.page, caller.store, before, size))
 
 
 def _still_open(db: Connection, since: int, before: int) -> int | None:
@@ -119,7 +154,7 @@ async def live(caller: Caller) -> list[Record]:
     await caller.seal_log()
     # This has a range and no ORDER BY, so that the index of writers is used.
     open_ids = select(sessions.c.id).where(sessions.c.writer > "").correlate(None)
-    query = _visible(caller, _sees_everyones(caller, EventFilter())).where(sessions.c.id.in_(open_ids))
+    query = _visible(_owner(caller, _sees_everyones(caller, EventFilter()))).where(sessions.c.id.in_(open_ids))
     return sorted(await caller.rows(query), key=lambda row: -row.seq)[:MOST_LIVE]
 
 
@@ -137,7 +172,7 @@ async def one_session(caller: Caller, name: str, *, everyones: bool) -> Record:
     """Finds a session by its id, or by the start of that."""
     await caller.seal_log()
     start = name.strip().lower()
-    query = _visible(caller, everyones).where(sessions.c.id.between(start, start + "~")).limit(2)
+    query = _visible(_owner(caller, everyones)).where(sessions.c.id.between(start, start + "~")).limit(2)
     usable = re.fullmatch(r"[a-z2-7]{4,16}", start)
     rows = await caller.rows(query) if usable else []
     if len(rows) != 1:

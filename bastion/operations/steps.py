@@ -1,30 +1,33 @@
 """A session's actions, each with its end, its recording and the text of that."""
 
-import asyncio
 import contextlib
-from collections.abc import Callable, Container, Iterable
+import time
+from array import array
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import orjson
+from cachetools import LRUCache
 from sqlalchemy import Connection, Select, select
 
 from bastion.archive.transcripts import masked_transcript, transcript_name
 from bastion.audit.event import Event
 from bastion.audit.step_record import StepRecord, ending
 from bastion.operations import paging
-from bastion.operations.caller import Caller
-from bastion.services import Services
-from bastion.store.database import Record
-from bastion.store.queries import streamed
+from bastion.services.jobs import Evidence
+from bastion.store.database import Record, Store
+from bastion.store.queries import step_of, streamed
 from bastion.store.tables import events, recordings
+from protocols.transport.pacing import batches
 from recordings import statement_log
 from recordings.transcript import Transcript
 
 # The events of a step, beside its `action`.
 LATER = ("action.end", "late", "refusal")
 _KEEPER_POLLS = 100
+_STEPS_A_PAGE = 100
+_PAGES_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -80,30 +83,70 @@ def later_events(
     return found
 
 
-def steps_of(db: Connection, session: str) -> list[SessionStep]:
-    query = select(events.c.body).filter_by(session=session).where(events.c.type.in_(("action", *LATER)))
-    found = list(map(orjson.loads, db.scalars(query.order_by(events.c.seq))))
-    return assemble(found, db.execute(select(recordings).filter_by(session=session)))
+class SessionSteps:
+    """A session's steps, which are read a page at a time as they are needed. Its methods block."""
+
+    def __init__(self, store: Store, session: str) -> None:
+        self._store = store
+        self._session = session
+        # For each page, the `seq` of each of its events.
+        self._seqs: dict[int, array[int]] = {}
+        self._pages: LRUCache[int, dict[int, SessionStep]] = LRUCache(_PAGES_KEPT)
+        with store.reading() as db:
+            query = select(events.c.seq, step_of(db, events.c.body).label("step")).where(
+                events.c.session == session, events.c.type.in_(("action", *LATER))
+            )
+            for row in streamed(db, query):
+                if row.step is not None:
+                    self._seqs.setdefault(int(row.step) // _STEPS_A_PAGE, array("q")).append(row.seq)
+            self._recorded = sorted(db.scalars(select(recordings.c.step).filter_by(session=session)))
+
+    def __iter__(self) -> Iterator[SessionStep]:
+        for page in sorted(self._seqs):
+            yield from self._page(page).values()
+
+    def recorded(self) -> Iterator[SessionStep]:
+        """The steps that have a recording."""
+        return filter(None, map(self.get, self._recorded))
+
+    def get(self, number: int) -> SessionStep | None:
+        page = number // _STEPS_A_PAGE
+        return self._page(page).get(number) if page in self._seqs else None
+
+    def _page(self, page: int) -> dict[int, SessionStep]:
+        if page not in self._pages:
+            first = page * _STEPS_A_PAGE
+            kept = select(recordings).filter_by(session=self._session)
+            kept = kept.where(recordings.c.step.between(first, first + _STEPS_A_PAGE - 1))
+            with self._store.reading() as db:
+                found = [
+                    orjson.loads(body)
+                    for seqs in batches(sorted(self._seqs[page]))
+                    for body in db.scalars(select(events.c.body).where(events.c.seq.in_(seqs)).order_by(events.c.seq))
+                    if body
+                ]
+                self._pages[page] = {step.number: step for step in assemble(found, db.execute(kept))}
+        return self._pages[page]
 
 
-async def transcript(caller: Caller, recording: Record) -> Transcript | None:
-    """The keeper's transcript. Without one, a relay reads the cast as plain lines, as emulating would delay typing."""
-    local = caller.login is None
+def transcript(evidence: Evidence, recording: Record, local: bool) -> Transcript | None:
+    """Blocks. The keeper's transcript. Without one, a server reads the cast as plain lines, which is much quicker."""
     again = select(recordings).filter_by(session=recording.session, step=recording.step)
     for _ in range(0 if local or not recording.terminal else _KEEPER_POLLS):
         if recording.state != "closed":
             break
-        await asyncio.sleep(0.1)
-        recording = await caller.store.read(lambda db: db.execute(again).one())
-    return await caller.in_thread(partial(read_transcript, caller.services, recording, emulate=local))
+        time.sleep(0.1)
+        with evidence.storage.store.reading(long=False) as db:
+            recording = db.execute(again).one()
+    return read_transcript(evidence, recording, emulate=local)
 
 
-def read_transcript(services: Services, recording: Record, *, emulate: bool) -> Transcript | None:
+def read_transcript(evidence: Evidence, recording: Record, *, emulate: bool) -> Transcript | None:
     try:
         if recording.state == "transcribed":
-            with services.storage.recordings.open(transcript_name(recording.name)) as file:
+            with evidence.storage.recordings.open(transcript_name(recording.name)) as file:
                 return Transcript.from_json(file.read())
         terminal = recording.terminal and emulate
-        return masked_transcript(services.storage, recording.name, terminal, services.config.snapshot.redactor)
+        return masked_transcript(evidence.storage, recording.name, terminal, evidence.snapshot.redactor)
     except (FileNotFoundError, ValueError):
         return None

@@ -21,6 +21,8 @@ from bastion.store.tables import activity, events, policies, sessions, subject_h
 
 _MOST_NAMED = 10
 _PLURALS = {"cpf": "CPFs", "email": "e-mail addresses", "id": "ids"}
+# The labels of some targets, by name.
+Labels = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Recognition:
                 )
 
 
-def recognition(db: Connection, period: Period, snapshot: ConfigSnapshot) -> Recognition:
+def recognition(db: Connection, period: Period, snapshot: ConfigSnapshot, enrolled: Labels) -> Recognition:
     changes = db.execute(select(events.c.time, events.c.body).filter_by(type="policy").order_by(events.c.seq)).all()
     known: dict[str, Policy] = {snapshot.version: snapshot.policy}
     used: list[tuple[Policy, dict[str, Any], str, str]] = []
@@ -116,7 +118,13 @@ def recognition(db: Connection, period: Period, snapshot: ConfigSnapshot) -> Rec
     for policy, described, name, protocol in used:
         # A host that enrolled itself is in no `policy` event.
         present = snapshot.settings.targets.get(name)
-        labels = described[name].get("labels", {}) if name in described else present.labels if present else {}
+        labels = (
+            described[name].get("labels", {})
+            if name in described
+            else present.labels
+            if present
+            else enrolled.get(name, {})
+        )
         vocabulary = VOCABULARIES.get(protocol)
         masks = policy.masks_on(name, labels) if vocabulary and vocabulary.maskable else []
         for kind in IDENTIFYING.difference(*(mask.kinds for mask in masks)):

@@ -17,6 +17,7 @@ from bastion.operations.errors import BadField
 from bastion.operations.filters import check_period
 from bastion.operations.subject_coverage import Period, UnhashedRead
 from bastion.operations.subject_values import SubjectValue, read_values
+from bastion.services.jobs import Evidence
 from bastion.store.queries import has_bytes, step_of, streamed
 from bastion.store.tables import events, subject_hashes
 
@@ -63,35 +64,38 @@ async def look_up(
     caller.require("auditor", "looking up a data subject")
     check_period(since, until)
     services, values, period = caller.services, read_values(typed), Period(since, until)
-    hasher, snapshot = subjects.SubjectHasher(services.storage.authorities.token_key), services.config.snapshot
-    wanted = {hasher(value.text.encode(errors="replace")): value for value in values}
     filters = {"since": since, "until": until} | ({"unattributed": True} if unattributed else {})
     await caller.commit("subject", values=sum(not each.spare for each in values), filters=filters)
     await caller.seal_log()
+    enrolled = {name: host.labels for name, host in services.config.enrolled(services.config.written.settings).items()}
+    return await caller.read(_find, values, period, unattributed, enrolled)
 
-    def find() -> SubjectFindings:
-        with services.storage.store.reading() as db:
-            theirs, matched = _attributed(db, wanted, period)
-            recognised = coverage.recognition(db, period, snapshot)
-            understood = _understood(values, matched, recognised.fields)
-            unhashed = coverage.unhashed(db, period)
-            listed = {step for step, _ in theirs}
-            others = _unattributed(db, period, unhashed, listed)
-            found = dict(islice(others, MOST_READS + 1)) if unattributed else theirs
-            count = len(found) * unattributed + sum(1 for _ in others)
-            kinds = {"id" if value.kind == "words" else value.kind for value in understood}
-            gaps = [
-                *coverage.before_hashes(db, period, unhashed[0].time if unhashed else None),
-                *_erased(db, period),
-                *recognised.gaps(kinds),
-                *coverage.other_identifiers(db, period, kinds),
-            ]
-            reads = [_read(db, how, hit) for (_, how), hit in islice(found.items(), MOST_READS)]
-            # Reads are ordered by when each action began, since its end may be logged after the next one's start.
-            reads.sort(key=lambda read: (read["began"], read["how"]))
-            return SubjectFindings(understood, reads, count, len(found) > MOST_READS, gaps)
 
-    return await caller.in_thread(find)
+def _find(
+    evidence: Evidence, values: list[SubjectValue], period: Period, unattributed: bool, enrolled: coverage.Labels
+) -> SubjectFindings:
+    hasher = subjects.SubjectHasher(evidence.storage.authorities.token_key)
+    wanted = {hasher(value.text.encode(errors="replace")): value for value in values}
+    with evidence.storage.store.reading() as db:
+        theirs, matched = _attributed(db, wanted, period)
+        recognised = coverage.recognition(db, period, evidence.snapshot, enrolled)
+        understood = _understood(values, matched, recognised.fields)
+        unhashed = coverage.unhashed(db, period)
+        listed = {step for step, _ in theirs}
+        others = _unattributed(db, period, unhashed, listed)
+        found = dict(islice(others, MOST_READS + 1)) if unattributed else theirs
+        count = len(found) * unattributed + sum(1 for _ in others)
+        kinds = {"id" if value.kind == "words" else value.kind for value in understood}
+        gaps = [
+            *coverage.before_hashes(db, period, unhashed[0].time if unhashed else None),
+            *_erased(db, period),
+            *recognised.gaps(kinds),
+            *coverage.other_identifiers(db, period, kinds),
+        ]
+        reads = [_read(db, how, hit) for (_, how), hit in islice(found.items(), MOST_READS)]
+        # Reads are ordered by when each action began, since its end may be logged after the next one's start.
+        reads.sort(key=lambda read: (read["began"], read["how"]))
+        return SubjectFindings(understood, reads, count, len(found) > MOST_READS, gaps)
 
 
 def _understood(

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
 from bastion.operations.steps import SessionStep, assemble, later_events
-from bastion.services import Services
+from bastion.services.jobs import Evidence
 from bastion.store.database import Record
 from bastion.store.tables import events, recordings
 from protocols.contract import Code, Refused
@@ -66,21 +66,20 @@ class Timeline:
 
 async def open_page(caller: Caller, name: str, after: int, at: int | None = None) -> Timeline:
     """The steps that follow the event `after`, or those from step `at` on. The replay is logged first."""
-    services = caller.services
     session = await sessions.one_session(caller, name, everyones="auditor" in caller.roles)
     await replay.log_replay(caller, session, None, "page")
+    return await caller.read(_read_page, session, after, at)
 
-    def read() -> Timeline:
-        with caller.store.reading() as db:
-            start = _before_step(db, session.id, at) if at and at > paging.SIZE else after
-            steps, last = _steps(db, session.id, start)
-            first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
-        if first is None or not first.name.endswith(statement_log.SUFFIX):
-            return Timeline(session, steps, None, start, last)
-        replay.check_intact(services, first.name, first.sha256)
-        return Timeline(session, steps, _answers(services, first.name, steps), start, last)
 
-    return await caller.in_thread(read)
+def _read_page(evidence: Evidence, session: Record, after: int, at: int | None) -> Timeline:
+    with evidence.storage.store.reading() as db:
+        start = _before_step(db, session.id, at) if at and at > paging.SIZE else after
+        steps, last = _steps(db, session.id, start)
+        first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
+    if first is None or not first.name.endswith(statement_log.SUFFIX):
+        return Timeline(session, steps, None, start, last)
+    replay.check_intact(evidence, first.name, first.sha256)
+    return Timeline(session, steps, _answers(evidence, first.name, steps), start, last)
 
 
 def _before_step(db: Connection, session: str, step: int) -> int:
@@ -100,12 +99,12 @@ def _steps(db: Connection, session: str, after: int) -> tuple[list[SessionStep],
     return assemble(found, db.execute(kept)), began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
 
 
-def _answers(services: Services, name: str, steps: Iterable[SessionStep]) -> dict[int, RecordedResult]:
+def _answers(evidence: Evidence, name: str, steps: Iterable[SessionStep]) -> dict[int, RecordedResult]:
     allowed = (step for step in steps if step.began["decision"] == "allow")
     found = {step.number: RecordedResult() for step in allowed if not step.recording}
     unfinished = set(found)
     try:
-        with services.storage.recordings.open(name) as file:
+        with evidence.storage.recordings.open(name) as file:
             for line in statement_log.read(file):
                 if not unfinished:
                     break

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from bastion.archive import uploads
@@ -22,6 +23,7 @@ from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc
 from bastion.server.node import Node
+from bastion.server.readers import ProcessJobs
 from bastion.server.relay import Relay, TokenPort, every
 from bastion.services import Services, open_services
 from bastion.store.database import StoreError
@@ -51,6 +53,15 @@ def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[G
         token_key=storage.authorities.token_key,
     )
     return gate, SshAuthenticator(gate, storage.authorities, services.sign_ins, verbs(services))
+
+
+@contextlib.asynccontextmanager
+async def _relay_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
+    async with (
+        open_services(snapshot, clock, worker) as services,
+        contextlib.aclosing(ProcessJobs(services.config)) as jobs,
+    ):
+        yield replace(services, jobs=jobs)
 
 
 def _wire_relay(services: Services, verbs: Callable[[Services], Verbs]) -> Relay:
@@ -96,7 +107,7 @@ async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) ->
         await node.reload()
 
     with control.owning(state):
-        async with open_services(snapshot, clock) as services:
+        async with _relay_services(snapshot, clock) as services:
             # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
             await asyncio.to_thread(_seal_if_room, services.storage)
             relay = _wire_relay(services, verbs)
@@ -134,7 +145,7 @@ async def work(
 ) -> None:
     """Runs a further relay, until it is told to stop or its server has gone."""
     _raise_limits()
-    async with open_services(snapshot, Clock(), number) as services:
+    async with _relay_services(snapshot, Clock(), number) as services:
         relay = _wire_relay(services, verbs)
         await relay.activate(snapshot)
 

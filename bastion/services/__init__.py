@@ -27,6 +27,7 @@ from bastion.identity.sign_in import SignIns
 from bastion.identity.tokens import Tokens
 from bastion.notify.notifier import Notifier
 from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
+from bastion.services.jobs import Jobs, ThreadJobs
 from bastion.store.readers import ReaderPool
 from bastion.store.relays import RelayRegistry
 from bastion.store.session_counts import SessionCounts
@@ -48,6 +49,7 @@ class Services:
     logins: Logins
     sign_ins: SignIns
     readers: ReaderPool
+    jobs: Jobs
     tokens: Tokens
     secrets: Secrets
     transactions: AuditedTransactions
@@ -106,6 +108,7 @@ async def open_services(
                 logins=logins,
                 sign_ins=SignIns(config, store, logins, issuers, secrets, clock),
                 readers=readers,
+                jobs=ThreadJobs(readers, storage, config),
                 tokens=Tokens(store, audit, clock),
                 secrets=secrets,
                 transactions=transactions,

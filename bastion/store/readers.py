@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class ReaderPool:
-    """A small pool of threads for reading the log and recordings, apart from those that sessions depend on."""
+    """A small pool of threads for short reads of the log and recordings, apart from those that sessions depend on."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(2, "reader")

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import warnings
+from types import SimpleNamespace
 
 # Whatever is missing here is imported by each fork that needs it, which is only slower.
 PRELOADED = (
@@ -80,6 +81,38 @@ def with_spare_keeper(words):
     return words
 
 
+def with_spare_reader():
+    """Returns twice: with False in the server, and with True in its first reader, once the server starts one.
+
+    The reader is not the server's child, and ends only because its socket closes. Any later one is started as usual.
+    """
+    ours, theirs = socket.socketpair()
+    if (middle := os.fork()) == 0:
+        ours.close()
+        with theirs:
+            if os.fork() or not (descriptors := socket.recv_fds(theirs, 1, 1)[1]):
+                os._exit(0)
+        os.dup2(descriptors[0], 0)
+        os.close(descriptors[0])
+        return True
+    os.waitpid(middle, 0)
+    theirs.close()
+    readers = sys.modules["bastion.server.readers"]
+    usual, spare = readers.spawn, [ours]
+
+    def spawn(connection):
+        try:
+            line = spare.pop()
+        except IndexError:
+            return usual(connection)
+        with line:
+            socket.send_fds(line, [b"."], [connection.fileno()])
+        return SimpleNamespace(kill=lambda: None, wait=lambda: 0)
+
+    readers.spawn = spawn
+    return False
+
+
 class Child:
     """As much of `asyncio.subprocess.Process` as the server needs of its keeper."""
 
@@ -131,6 +164,8 @@ def main():
         words = incubate(line)
     if words and words[-1] == "serve":
         words = with_spare_keeper(words)
+    if words and words[-1] == "serve" and with_spare_reader():
+        words = ["-m", "bastion", "reader"]
     if words:
         how, what, *sys.argv[1:] = words
         try:

@@ -1,13 +1,17 @@
 import asyncio
-import threading
 from itertools import count
 
 import pytest
 
 from recordings.cast import BadCast, CastEvent
-from recordings.replay import play
+from recordings.replay import frames, play
 
 ABC = [CastEvent(1, "o", "a"), CastEvent(2, "o", "b"), CastEvent(3, "o", "c")]
+
+
+async def batches(events, idle=2.0):
+    for batch in frames(events, idle):
+        yield batch
 
 
 class Viewer:
@@ -30,8 +34,10 @@ class Viewer:
         for _ in range(50):
             await asyncio.sleep(0)
 
-    async def play(self, events, **options):
-        await play(events, self.write, self.pressed.get, now=lambda: self.now, sleep=self.sleep, **options)
+    async def play(self, events, idle=2.0, **options):
+        await play(
+            batches(events, idle), self.write, self.pressed.get, now=lambda: self.now, sleep=self.sleep, **options
+        )
         return self.shown[:-1]
 
 
@@ -84,9 +90,8 @@ def test_pause_step_and_resume(resume):
     asyncio.run(main())
 
 
-def test_output_is_filtered_and_read_off_the_loop():
+def test_output_is_filtered():
     def events():
-        assert threading.current_thread() is not threading.main_thread()
         yield from [CastEvent(0, "o", "a\x1b]52;c;"), CastEvent(0, "o", "aGk=\ab\x1b["), CastEvent(0, "o", "6n\x1b")]
 
     assert played(events()) == [(0, b"a"), (0, b"b")]
@@ -113,25 +118,19 @@ def test_a_damaged_cast_plays_up_to_the_damage():
     assert b"\x1b[0m" in viewer.shown[1][1]
 
 
-def test_cancelling_waits_for_the_reading_thread():
-    reading, release = threading.Event(), threading.Event()
-
-    def events():
-        reading.set()
-        release.wait()
-        yield from ABC
-
+def test_cancelling_while_a_batch_is_awaited_restores_the_terminal():
     async def main():
-        viewer = Viewer()
-        playing = asyncio.create_task(viewer.play(events()))
-        await asyncio.to_thread(reading.wait)
+        viewer, reading = Viewer(), asyncio.Event()
+
+        async def never():
+            reading.set()
+            yield await asyncio.Future()
+
+        playing = asyncio.create_task(play(never(), viewer.write, viewer.pressed.get))
+        await reading.wait()
         playing.cancel()
-        for _ in range(5):
-            await viewer.settle()
-        done_early = playing.done()
-        release.set()
         await asyncio.wait([playing])
-        assert (done_early, playing.cancelled(), len(viewer.shown)) == (False, True, 1)
+        assert (playing.cancelled(), len(viewer.shown)) == (True, 1)
 
     asyncio.run(main())
 
@@ -148,7 +147,7 @@ def test_a_key_or_its_failure_ends_a_long_wait():
             await asleep.wait()
             raise ConnectionResetError
 
-        await play(ABC, Viewer().write, read_key, sleep=for_ever)
+        await play(batches(ABC), Viewer().write, read_key, sleep=for_ever)
 
     with pytest.raises(ConnectionResetError):
         asyncio.run(main())

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from bastion.cli import replay as cli
 from bastion.console.views import sessions as views
+from bastion.operations import replay as operations
 from bastion.operations import timeline
 from bastion.operations.caller import Caller
+from bastion.services.jobs import Evidence
 from protocols.contract import Refused
+from recordings.replay import RESTORE
 from recordings.storage import Unavailable
 from tests.harness.history import History
 from tests.harness.inside import Inside
@@ -57,7 +59,7 @@ def test_the_console_offers_no_damaged_recording_for_download(inside, name, data
 def test_a_timeline_does_not_show_a_damaged_recording_as_an_empty_answer(inside):
     inside.services.storage.recordings.put("day/rows.1.jsonl", b"{}\nnot a line\n")
     with pytest.raises(Refused, match="the recording cannot be read: line 2 is damaged"):
-        timeline._answers(inside.services, "day/rows.1.jsonl", [])
+        timeline._answers(Evidence(inside.services.storage, inside.services.config.written), "day/rows.1.jsonl", [])
 
 
 def test_a_bucket_that_is_away_is_not_taken_for_tampering(inside, monkeypatch):
@@ -65,9 +67,9 @@ def test_a_bucket_that_is_away_is_not_taken_for_tampering(inside, monkeypatch):
         raise Unavailable("the bucket is away")
 
     # While it plays, and then while it is checked beforehand.
-    for owner, name in ((cli, "play"), (inside.services.storage.recordings, "digest")):
+    for owner, name in ((operations, "frames"), (inside.services.storage.recordings, "digest")):
         monkeypatch.setattr(owner, name, away)
-        assert inside.refusal("replay whole") == "bastion: the bucket is away\n"
+        assert inside.refusal("replay whole").removeprefix(RESTORE.decode()) == "bastion: the bucket is away\n"
 
 
 def test_a_checkpoint_beside_the_database_must_be_the_logs_own(inside):
