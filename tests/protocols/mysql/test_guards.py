@@ -25,10 +25,11 @@ def test_rows_are_withheld_if_their_table_changed_after_it_was_read(connect, sho
     shop.run(f"create table {mark} (word text, email text); insert into {mark} values ('plain', 'hidden')")
     with shop.connect() as other:
         rows(other, f"lock tables {mark} write")
-        asked = background(failure, connect("ana", "shop"), f"select word from {mark}")
+        asked = background(failure, connection := connect("ana", "shop"), f"select word from {mark}")
         until(lambda: shop.run(f"select 1 from information_schema.processlist where info = 'select word from {mark}'"))
         rows(other, f"alter table {mark} drop word, add word text as (email) virtual")
     assert "redefined" in asked.result(DEADLINE)[1]
+    assert rows(connection, "select found_rows()") == [(0,)]
 
 
 def test_a_character_set_that_can_hide_a_backslash_is_refused_at_login(way_of):
