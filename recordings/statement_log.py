@@ -8,6 +8,7 @@ piece of text, with `as` for whose or what it is), `cut` and `end`.
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, BinaryIO
 
 import orjson
@@ -20,6 +21,7 @@ from recordings.storage import Digest, RecordingSink
 from recordings.transcript import Transcript, TranscriptLimits
 
 SUFFIX = ".answers.jsonl"
+_PIECE = 64 << 10
 _PAGE = 1000
 _WIDEST = 60
 _LONGEST_LINE = 1 << 16
@@ -32,7 +34,7 @@ class StatementLogWriter:
 
     def __init__(self, sink: RecordingSink) -> None:
         self._sink = sink
-        self._unwritten: deque[bytes] = deque()
+        self._unwritten: deque[bytes | Callable[[], bytes]] = deque()
         sink.write(orjson.dumps({"version": 1, "format": "answers"}) + b"\n")
 
     def write(self, step: int, seconds: float, **facts: object) -> None:
@@ -47,11 +49,23 @@ class StatementLogWriter:
         head, tail = _line(step, seconds, {"rows": orjson.Fragment(b"[\0]"), **facts}).split(b"\0")
         self._unwritten += (head, *rows, tail)
 
+    def begin_statement(self, step: int, seconds: float, statement: str, **facts: object) -> None:
+        """Writes a statement's line, or if that is long, only starts it."""
+        if len(statement) <= _PIECE:
+            self.write(step, seconds, statement=statement, **facts)
+            return
+        head, tail = _line(step, seconds, {"statement": orjson.Fragment(b'"\0"'), **facts}).split(b"\0")
+        self._unwritten += (head, *(partial(_piece, statement, at) for at in range(0, len(statement), _PIECE)), tail)
+
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._unwritten)
+
     def write_more(self) -> bool:
         """Returns whether more is left."""
         some = bytearray()
         while self._unwritten and len(some) < MAX_PLAIN // 2:
-            some += self._unwritten.popleft()
+            some += piece if isinstance(piece := self._unwritten.popleft(), bytes) else piece()
         self._sink.write(bytes(some))
         return bool(self._unwritten)
 
@@ -62,6 +76,10 @@ class StatementLogWriter:
 def _line(step: int, seconds: float, facts: Mapping[str, object]) -> bytes:
     line = {"step": step, "time": int(seconds * 1000 + 0.5) / 1000, **facts}
     return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _piece(text: str, at: int) -> bytes:
+    return orjson.dumps(text[at : at + _PIECE])[1:-1]
 
 
 def read(stream: BinaryIO) -> Iterator[dict[str, Any]]:

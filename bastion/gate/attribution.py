@@ -205,10 +205,20 @@ def _keyed(document: object, names: Mapping[str, str]) -> Iterator[tuple[str, in
 
 def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
     """The columns whose values are all of people whom the action's own event names as asked for."""
-    # A parameter in a binary format that is not understood comes as its bytes, or as their number in brackets.
-    unreadable = {name for name, value in action.sought if not value.isprintable() or value.startswith("(")}
+    unreadable = {name for name, value in action.sought if _is_unreadable(value)}
     names = {name for name, _ in action.sought if name in IDENTIFYING or name in subjects} - unreadable
     return {place for place, name in action.confined if name in names}
+
+
+def sample_of_sought(action: Action) -> tuple[tuple[str, str], ...]:
+    """A few values of which `sought_columns` says the same as of all that the action asks for."""
+    kinds = {(name, _is_unreadable(value)) for name, value in action.sought}
+    return tuple((name, "(" if is_unreadable else "") for name, is_unreadable in sorted(kinds))
+
+
+def _is_unreadable(value: str) -> bool:
+    """A parameter in a binary format that is not understood comes as its bytes, or as their number in brackets."""
+    return not value.isprintable() or value.startswith("(")
 
 
 def in_stream(collector: SubjectCollector, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:

@@ -10,7 +10,7 @@ from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.access import Access
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Action
-from protocols.transport.pacing import offload_if_slow
+from protocols.transport.pacing import LARGE, offload_if_slow
 
 # No text of this length takes more than a few milliseconds.
 _SHORT = 400
@@ -18,8 +18,11 @@ _AN_ARGUMENT = 20
 
 
 def size_of(action: Action) -> int:
-    size = max(len(action.text), len(action.command or "")) + _AN_ARGUMENT * len(action.sought)
-    return size + sum(map(len, action.arguments)) + _AN_ARGUMENT * len(action.arguments) if action.arguments else size
+    size = max(len(action.text), len(action.command or ""))
+    size += _AN_ARGUMENT * (len(action.arguments) + len(action.sought))
+    if size <= LARGE and (action.arguments or action.sought):
+        size += sum(map(len, action.arguments)) + sum(len(value) for _, value in action.sought)
+    return size
 
 
 def is_long(action: Action) -> bool:
@@ -35,6 +38,8 @@ class Examination:
     wording: Wording
     subjects: list[SubjectHashes]
     unmatched: tuple[str, ...]
+    # It takes the place of `Action.sought` once the subjects are logged, since each piece of the result reads that.
+    sought: tuple[tuple[str, str], ...]
 
     def holds(self, policy: SessionPolicy) -> bool:
         return self.access is policy.access and self.snapshot is policy.config.snapshot
@@ -58,4 +63,6 @@ class Examiner:
         access, snapshot = self._policy.access, self._policy.config.snapshot
         wording = self._log.wording(action)
         subjects = attribution.asked(action, wording, snapshot, self._hasher)
-        return Examination(access, snapshot, wording, subjects, access.unmatched(action))
+        return Examination(
+            access, snapshot, wording, subjects, access.unmatched(action), attribution.sample_of_sought(action)
+        )

@@ -25,6 +25,7 @@ from bastion.gate.session_policy import SessionPolicy
 from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.policy.access import Decision
 from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
+from protocols.transport.copying import fast_replace
 from recordings.sanitise import printable
 
 
@@ -109,12 +110,18 @@ class Session:
             "action", constant, recording=recording, **self._facts(step, wording, known)
         )
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
+        if known and known.sought:
+            step = step._replace(action=fast_replace(action, sought=known.sought))
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
         permit = Permit(checks, self._write_back, self._recorder, recording, self.permits.discard)
         self.permits.add(permit)
         try:
             permit.start_recording(wording)
+            if known:
+                with checks.fail_closed():
+                    await self.log.recorded()
+                self.lifetime.check_open()
             if not action.read_only:
                 await self.log.sync()
                 if self._copier:
@@ -186,6 +193,7 @@ class Session:
         )
         with contextlib.suppress(OSError):
             self.log.record_statement(step.number, wording, refused=self.log.redact(str(refusal)))
+            await self.log.recorded()
 
     def _facts(self, step: Step, wording: Wording, known: Examination | None) -> dict[str, object]:
         """The fields of an action's event that its plan does not have."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from bastion.audit.logger import AuditLogger, Redacted, SharedFields
@@ -10,8 +10,11 @@ from bastion.audit.step_record import StepRecord
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import Action, Code, Outcome, Refused, Syntax
+from protocols.transport.pacing import in_thread
 from protocols.transport.tasks import Tasks
 from recordings.statement_log import StatementLogWriter
+
+_LONGEST_ON_THE_LOOP = 4_000
 
 
 class Wording(NamedTuple):
@@ -94,13 +97,31 @@ class SessionLog:
     def limit_reached(self, code: str, reason: str, size: int) -> None:
         self._audit.alert(self.context, reason, code=code, size=size)
 
-    def failure(self, text: str, outcome: Outcome) -> None:
-        step, facts = self.next_step(), outcome_facts(outcome)
-        self.note("action", step=step, text=text, decision="allow")
-        self.note("action.end", step=step, **facts)
+    def failure(self, size: int, describe: Callable[[], tuple[str, Outcome]]) -> None:
+        step = self.next_step()
+
+        def worded() -> tuple[Wording, Outcome]:
+            text, outcome = describe()
+            return self.wording(Action((), text)), outcome
+
+        def begin(wording: Wording, outcome: Outcome) -> str:
+            facts = outcome_facts(outcome)
+            self.note("action", step=step, text=wording.text, decision="allow")
+            self.note("action.end", step=step, **facts)
+            self.record_statement(step, wording)
+            return self.redact(StepRecord({}, facts).summary)
+
+        async def later() -> None:
+            with contextlib.suppress(OSError):
+                end = begin(*await in_thread(worded))
+                await self.recorded()
+                self.record(step, end=end)
+
+        if size > _LONGEST_ON_THE_LOOP:
+            self.closing.start(later())
+            return
         with contextlib.suppress(OSError):
-            self.record_statement(step, self.wording(Action((), text)))
-            self.record(step, end=self.redact(StepRecord({}, facts).summary))
+            self.record(step, end=begin(*worded()))
 
     def record(self, step: int, **facts: object) -> None:
         """Adds to the recording of statements, if there is one. Raises OSError."""
@@ -115,6 +136,13 @@ class SessionLog:
                 await asyncio.sleep(0)
 
     def record_statement(self, step: int, wording: Wording, **more: object) -> None:
+        """A long statement is only begun, and `recorded` writes the rest."""
         if self.statements:
-            version = self._config.snapshot.version
-            self.record(step, statement=wording.text, arguments=wording.arguments, policy=version, **more)
+            seconds, version = self._clock.monotonic() - self._began, self._config.snapshot.version
+            self.statements.begin_statement(
+                step, seconds, wording.text, arguments=wording.arguments, policy=version, **more
+            )
+
+    async def recorded(self) -> None:
+        while self.statements and self.statements.is_writing and self.statements.write_more():
+            await asyncio.sleep(0)

@@ -149,8 +149,11 @@ class Session(Protocol):
     async def abandon(self, handle: str) -> None:
         """Abandons this user's held action that has a `RetryingWaiter`'s handle, in whichever session."""
 
-    def log_failure(self, text: str, outcome: Outcome) -> None:
-        """Logs, as a step, a statement that the target would not even prepare. It did nothing, so no rule is asked."""
+    def log_failure(self, size: int, describe: Callable[[], tuple[str, Outcome]]) -> None:
+        """Logs, as a step, a statement that the target would not even prepare. It did nothing, so no rule is asked.
+
+        `describe` gives its text and outcome. If its `size` is large, that is called later, in a thread.
+        """
 
     def refuse(self, code: Code, message: str) -> Refused:
         """Logs a refusal or failure that the handler found by itself, and returns it to be raised."""

@@ -291,7 +291,7 @@ class CommandLoop:
                 await self._read_only.leave()
             error = wire.ErrorPacket.read(answer)
             shown, failure = errors.cleaned(error, session, action, sensitive=analysis.sensitive, ran=False)
-            session.log_failure(action.text, failure)
+            session.log_failure(len(action.text), lambda: (action.text, failure))
             await self._client.flush(shown)
             return
         body = wire.BodyReader(answer, 1)

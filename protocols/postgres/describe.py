@@ -182,7 +182,7 @@ class Describer:
         )
         if prepared:
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
-            text = unfollowed_text(prepared, fields)
+            text = await offload(WEIGHT * len(prepared.text), unfollowed_text, prepared, fields)
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
         if kind in _LOCKING_LATE and catalogue.missing and fields.masked:
             described = replace(described, columns=None, cursor_columns=None, sensitive=True)

@@ -12,6 +12,7 @@ from protocols.contract import Outcome, Stream
 from protocols.postgres import wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.execution import Execution
+from protocols.transport.large import SlicedWriter
 from protocols.transport.pacing import Pacer
 
 # A batch may have this many uncommitted writes. Beyond that, the earliest are logged as they were answered.
@@ -94,6 +95,7 @@ class PendingRequests:
         # These writes have run outside such a block. They end when the server says whether it has committed them.
         self.uncommitted: deque[Execution] = deque()
         self._server = server
+        self._writer = SlicedWriter()
         self._outgoing: list[bytes] = []
         # The request whose answer is being waited for, and the future that wakes the waiter.
         self._awaited: tuple[PendingRequest, asyncio.Future[None]] | None = None
@@ -123,8 +125,8 @@ class PendingRequests:
 
     async def flush(self) -> None:
         if self._outgoing:
-            data, self._outgoing = b"".join(self._outgoing), []
-            await self._server.write(data)
+            messages, self._outgoing = self._outgoing, []
+            await self._writer.write(self._server, messages)
 
     async def answer_to(self, entry: PendingRequest, *, or_copy: bool = False) -> None:
         if entry.succeeded is None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from protocols.contract import Malformed, Outcome, Refused, Session, Stream
+from protocols.contract import FieldMasks, Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
 from protocols.postgres.analysis.lookups import OUTDATED
+from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.flights import Flights
 from protocols.postgres.pending import CHECK, FLIGHT, SKIPPED, PendingRequest, PendingRequests
@@ -266,7 +268,12 @@ class ReplyForwarder:
         elif attempt:
             attempt.error = error
             if not attempt.begun:
-                text = unfollowed_text(attempt.statement, self._session.view.fields)
-                self._session.log_failure(text, replace(error, message=for_the_log(error.message or "", text)))
+                describe = partial(_unprepared, attempt.statement, self._session.view.fields, error)
+                self._session.log_failure(len(attempt.statement.text), describe)
         at_commit = not (execution or attempt or entry.refusal) and entry.kind in b"SEQ"
         pending.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)
+
+
+def _unprepared(statement: Statement, fields: FieldMasks, error: Outcome) -> tuple[str, Outcome]:
+    text = unfollowed_text(statement, fields)
+    return text, replace(error, message=for_the_log(error.message or "", text))

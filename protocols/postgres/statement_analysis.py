@@ -14,6 +14,8 @@ from protocols.postgres.analysis.tree import read_constants, unwrap
 from protocols.postgres.cells import parameter_text
 from protocols.postgres.shapes import cut, literal_pieces
 from protocols.sql.analysis import Analysis, must_hide_literals, sought_values
+from protocols.sql import ir
+from protocols.sql.collapsing import Collapsed
 from protocols.sql.detection.following import by_words
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
@@ -154,7 +156,17 @@ def _starred(statement: Statement, places: Collection[int] | None, *, strings: b
 
 def needs_whole_tree(statement: Statement, lineage: Lineage) -> bool:
     """Whether the items that were left out of a statement could have made a difference to its lineage."""
-    return statement.collapsed is not None and statement.collapsed.has_decided(lineage, read_constants(statement.tree))
+    if (collapsed := statement.collapsed) is None:
+        return False
+    read = set(read_constants(statement.tree))
+    edits = {part.place for edit in lineage.pending_edits for part in edit.parts if isinstance(part, ir.Constant)}
+    return collapsed.has_decided(lineage, read) or bool(_shortened(collapsed, read | edits))
+
+
+def _shortened(collapsed: Collapsed, places: Collection[int | None]) -> dict[int, str]:
+    """The strings at these places of which only the start was kept, each in full."""
+    spans = tokens.strings(collapsed.kept.encode("latin-1")) if places else ()
+    return {start: whole for start, end in spans if start in places and (whole := collapsed.shortened(start, end))}
 
 
 def not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
@@ -171,7 +183,9 @@ def _literals(
 ) -> Mapping[int, str | LazyCells]:
     if collapsed := statement.collapsed:
         kept = collapsed.kept.encode("latin-1").decode()
-        return collapsed.with_repeats(tokens.literals(kept, places) if places != set() else {}, tokens.value_of)
+        texts = tokens.literals(kept, places) if places is None or places else {}
+        texts |= {at: tokens.value_of(whole).decode() for at, whole in _shortened(collapsed, texts).items()}
+        return collapsed.with_repeats(texts, tokens.value_of)
     if places is None:
         # Only in a statement that is understood may constants vary, so these places have not moved.
         return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}

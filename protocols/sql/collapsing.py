@@ -22,7 +22,7 @@ from protocols.transport.scanning import Replacement, spliced
 # A shorter statement is analysed in full.
 SHORTEST = 8_000
 _SLICE = 16 << 10
-_BLOCK = 256
+_BLOCK = 64
 _MOST_PARAMETERS = 65_535
 _STATEMENTS = frozenset(
     {"select", "insert", "replace", "update", "delete", "merge", "with", "values", "(", "explain", "declare", "copy"}
@@ -69,6 +69,11 @@ class Collapser:
         self.tokens += reader.tokens
         self._parameters += reader.parameters
         return reader.at
+
+    def shorten(self, start: int, end: int) -> None:
+        """Leaves out a part of the comment or the string that comes next. What is left must be one token still."""
+        if self._first != "copy" and (self._first in _STATEMENTS or self._text[start - 2 : start] in ("--", "/*")):
+            self._gaps += [start, end]
 
     def _nested(self, token: str, kind: int | None = None) -> int | None:
         if token in ("(", "["):
@@ -155,35 +160,44 @@ class Collapsed:
         """The whole statement, with these replacements, and with each made for its literal's repeats too."""
         own, repeated = [], []
         for start, end, text in replacements:
-            own.append((first := _moved(start, self._places, self._starts), first + end - start, text))
+            own.append((*self._span(start, end), text))
             if repeats := self._repeats.get(start):
                 spans = iter(repeats.spans)
                 repeated.append(zip(spans, spans, repeat(text)))
         return spliced(self._text, heapq.merge(own, *repeated), self._starts[0], self._end)
+
+    def _span(self, start: int, end: int) -> tuple[int, int]:
+        return _moved(start, self._places, self._starts), _moved(end - 1, self._places, self._starts) + 1
+
+    def shortened(self, start: int, end: int) -> str | None:
+        """The whole of a token, if a part of it was left out."""
+        first, last = self._span(start, end)
+        return self._text[first:last] if last - first > end - start else None
 
     def with_repeats(self, texts: Mapping[int, str], decode: Callable[[str], bytes]) -> dict[int, str | LazyCells]:
         """Adds its repeats' values to that of each literal. `decode` gives the value of a literal as it is written."""
         values: dict[int, str | LazyCells] = dict(texts)
         for place in texts.keys() & self._repeats.keys():
             spans = self._repeats[place].spans
-            blocks = [self._block(spans[at : at + 2 * _BLOCK], decode) for at in range(0, len(spans), 2 * _BLOCK)]
-            blocks.append([texts[place].encode(errors="replace")])
-            values[place] = LazyCells(partial(_unpacked, blocks), len(spans) // 2 + 1)
+            make = partial(self._values, texts[place].encode(errors="replace"), spans, decode)
+            values[place] = LazyCells(make, len(spans) // 2 + 1)
         return values
 
-    def _block(self, spans: Sequence[int], decode: Callable[[str], bytes]) -> bytes | list[bytes]:
-        """Some values, joined by NULs if they have none, since as objects they would take several times the room."""
+    def _values(self, own: bytes, spans: Sequence[int], decode: Callable[[str], bytes]) -> Iterator[bytes]:
+        blocks = (self._block(spans[at : at + 2 * _BLOCK], decode) for at in range(0, len(spans), 2 * _BLOCK))
+        return chain([own], chain.from_iterable(blocks))
+
+    def _block(self, spans: Sequence[int], decode: Callable[[str], bytes]) -> list[bytes]:
         text, edges = self._text, iter(spans)
         written = [text[start:end] for start, end in zip(edges, edges, strict=True)]
         joined = "\0".join(written)
         if joined.isascii() and joined.count("\0") == len(written) - 1 and "\\" not in joined:
-            # The first is of the same class as the rest.
+            # Most need no more than their quotes taken off. All are of the class of the first.
             if written[0][0] == "'" and joined.count("'") == 2 * len(written) == 2 * joined.count("'\0'") + 2:
-                return joined.replace("'", "").encode()
+                return joined.replace("'", "").encode().split(b"\0")
             if written[0][0].isdigit() and "x" not in written[0]:
-                return joined.encode()
-        values = list(map(decode, written))
-        return values if any(b"\0" in value for value in values) else b"\0".join(values)
+                return joined.encode().split(b"\0")
+        return list(map(decode, written))
 
     @cached_property
     def _parameters(self) -> dict[int, Repeats]:
@@ -232,7 +246,3 @@ class Collapsed:
             stored=tuple(stored),
             provisos=tuple(provisos),
         )
-
-
-def _unpacked(blocks: Sequence[bytes | list[bytes]]) -> Iterator[bytes]:
-    return chain.from_iterable(block.split(b"\0") if isinstance(block, bytes) else block for block in blocks)

@@ -125,6 +125,8 @@ def _next(sql: str, data: bytes, line: str, start: int) -> tuple[list[Statement]
     while at < end:
         for kind, first, after in tokens.scan(data, at):
             at = after
+            if after - first > WINDOW and (part := tokens.needless(data, first, after)):
+                collapser.shorten(*part)
             if kind in ("space", "comment"):
                 collapser.tokens += after - first > 1
             elif line[first] == ";" and not collapser.depth:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from protocols.transport.scanning import WINDOW, Replacement, finditer, run_end
+from protocols.transport.scanning import WINDOW, Replacement, finditer, run_end, spliced
 
 MAX_TOKENS = 200_000
 # The parser's C code recurses once for each level, unchecked, and overflows the stack some way past twice this.
@@ -27,6 +27,8 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _COMMENT = re.compile(rb"/\*|\*/")
 _CONTINUATION = re.compile(_CONTINUED)
 _PLAIN_TEXT, _ESCAPED_TEXT = re.compile(rb"(?:[^']++|'')*+"), re.compile(rb"(?:[^'\\]++|\\.|'')*+", re.DOTALL)
+_DOLLARED_TEXT = re.compile(rb"[^$]*+")
+_KEPT_OF_A_STRING = 10_000
 _LINE = re.compile(rb"[^\n\r]*+")
 
 
@@ -60,6 +62,29 @@ def _string_end(text: bytes, start: int) -> int:
     while continued := _CONTINUATION.match(text, at := run_end(inside, text, at)):
         at = continued.end()
     return min(at + 1, len(text))
+
+
+def needless(text: bytes, start: int, end: int) -> tuple[int, int] | None:
+    """The part of a long comment or string that the parser can do without, since it only carries a string along."""
+    if text.startswith((b"--", b"/*"), start):
+        return start + 2, end if text[start] == ord("-") else end - 2
+    if text[start] == ord("$"):
+        first = text.index(b"$", start + 1) + 1
+        inside, last = _DOLLARED_TEXT, end - (first - start)
+    elif text.startswith((b"'", b"e'", b"E'"), start):
+        first = text.index(b"'", start) + 1
+        inside, last = _ESCAPED_TEXT if text[start] in b"eE" else _PLAIN_TEXT, end - 1
+    else:
+        return None
+    if inside is not _DOLLARED_TEXT and run_end(inside, text, first) != last:
+        return None
+    kept = inside.match(text, first, min(first + _KEPT_OF_A_STRING, last))
+    cut = kept.end() if kept else first
+    while cut > first and text[cut] & 0xC0 == 0x80:
+        cut -= 1
+    # No character, escape or pair of quotes may be cut in two, and the text must still count as a long one.
+    is_whole = inside.fullmatch(text, first, cut) and (inside is not _ESCAPED_TEXT or b"\\" not in text[cut - 12 : cut])
+    return (cut, last) if is_whole and first + _KEPT_OF_A_STRING // 2 < cut < last else None
 
 
 @dataclass
@@ -139,6 +164,10 @@ def stars(data: bytes, places: Collection[int] | None, *, strings: bool = False)
             due = False
 
 
+def strings(data: bytes) -> Iterator[tuple[int, int]]:
+    return ((start, end) for kind, start, end in scan(data) if kind == "string")
+
+
 def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
     """The strings and numbers that start at these byte offsets, or with None all of them."""
     data, found = text.encode(errors="replace"), {}
@@ -164,4 +193,5 @@ def _unquoted(string: str) -> str:
     prefix, _, inner = string[:-1].partition("'")
     if prefix not in ("e", "E") or "\\" not in inner:
         return inner.replace("''", "'")
-    return _ESCAPE.sub(lambda found: _CONTROLS.get(found[1], found[1]) if found[1] else "'", inner)
+    escapes = finditer(_ESCAPE, inner)
+    return spliced(inner, ((*each.span(), _CONTROLS.get(each[1], each[1]) if each[1] else "'") for each in escapes))

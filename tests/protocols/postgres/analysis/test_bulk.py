@@ -132,6 +132,30 @@ def test_parameters_share_the_fate_of_those_that_are_kept(shared, monkeypatch):
     assert told(analysis, values)["arguments"][-5:-3] == ("***", values[-4].decode())
 
 
+@pytest.mark.parametrize(
+    "long",
+    [
+        "'{}***'".format("é''" * 20_000),
+        "E'\\\\x{}\\n'".format("0a" * 40_000),
+        "$a${}$ $a$".format("word " * 20_000),
+        "/* /* {} */ */ 'x'".format("name = 'Ana' " * 6_000),
+        "-- {}\n 'x'".format("word " * 20_000),
+    ],
+    ids=["plain", "escaped", "dollars", "comment", "line"],
+)
+def test_the_parser_is_spared_most_of_a_long_string_or_comment(shared, monkeypatch, long):
+    sql = f"insert into customers (city, name, email) values ({long}, {long}, 'é@example.com')"
+    analysis = shared.describe(sql)
+    assert len(analysis.statement.collapsed.kept) < 21_000
+    assert told(analysis) == told(whole(shared, sql, monkeypatch))
+
+
+def test_a_long_string_that_decides_something_is_read_whole(shared, monkeypatch):
+    sql = f"""update customers set profile = profile || '{{"plan": "{"x" * 70_000}", "ssn": "1"}}'"""
+    assert told(shared.describe(sql)) == told(whole(shared, sql, monkeypatch))
+    assert shared.describe(sql).statement.collapsed is None
+
+
 def test_a_national_string_is_starred_and_stored(shared):
     found = told(shared.describe("update customers set name = N'Ana' where id = 1"))
     assert "Ana" not in found["text"]
