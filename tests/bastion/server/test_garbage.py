@@ -65,3 +65,16 @@ def test_a_little_garbage_is_collected_when_a_spell_of_work_is_over(collector, c
         clock.now, clock.spent = clock.now + 2, clock.spent + work
         collector.poll()
     assert watched() is None
+
+
+def test_a_collection_waits_for_bulk_work_but_not_for_ever(collector):
+    patient = GarbageCollector(lambda: True)
+    many = [Knot() for _ in range(50_000)]
+    gc.collect(1)
+    watched = weakref.ref(many[0])
+    del many
+    patient.poll()
+    assert watched() is not None
+    for _ in range(30):
+        patient.poll()
+    assert watched() is None
