@@ -13,8 +13,8 @@ from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import read_constants, unwrap
 from protocols.postgres.cells import parameter_text
 from protocols.postgres.shapes import cut, literal_pieces
-from protocols.sql.analysis import Analysis, must_hide_literals, sought_values
 from protocols.sql import ir
+from protocols.sql.analysis import Analysis, must_hide_literals, sought_values
 from protocols.sql.collapsing import Collapsed
 from protocols.sql.detection.following import by_words
 from protocols.sql.detection.result import Detection

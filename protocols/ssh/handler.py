@@ -13,6 +13,7 @@ from protocols.ssh.paths import PathResolver
 from protocols.ssh.session import SshSession
 from protocols.ssh.transfers import TransferCommand, recognise, wrapped_upload
 from protocols.ssh.wire import PacketReader, string, text, uint32
+from protocols.transport.pacing import offload
 from protocols.transport.streams import tunnel
 from protocols.transport.tasks import first, forever
 
@@ -42,6 +43,10 @@ async def forward(ssh: SshSession, client: Channel, host: str, port: int) -> Non
     await ssh.use(lambda session: tunnel(session, action, client, lambda: ssh.open_channel(b"direct-tcpip", request)))
 
 
+# A byte of a command line takes so many times as long to read as one of other text.
+_SHELL_WEIGHT = 4
+
+
 class _ChannelRelay:
     """One shell, command or subsystem, from its description to its outcome."""
 
@@ -67,7 +72,8 @@ class _ChannelRelay:
             if self._transfer:
                 action = await describe.transfer(self._transfer, paths)
             else:
-                action = describe.sftp(paths) if self._sftp else describe.run(self._setup)
+                size = _SHELL_WEIGHT * len(self._setup.argument)
+                action = describe.sftp(paths) if self._sftp else await offload(size, describe.run, self._setup)
             permit = await self._begin(action)
             pump: pumps.Pump | None = None
             outcome = Outcome("interrupted")

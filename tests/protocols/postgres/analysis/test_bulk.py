@@ -62,6 +62,17 @@ BULK = {
         [lambda: f"({number()}, {string()})"],
         ",",
     ),
+    "sqlalchemy": (
+        "INSERT INTO customers (name, profile, salary) SELECT p0::VARCHAR, p1::JSONB, p2::INTEGER FROM (VALUES {})"
+        " AS imp_sen(p0, p1, p2, sen_counter) ORDER BY sen_counter RETURNING customers.id",
+        [lambda: f"({string()}::VARCHAR, '{{\"ssn\": 1}}'::JSONB, {number()}::INTEGER, {RANDOM.randrange(99)})"],
+        ", ",
+    ),
+    "functions": (
+        'INSERT INTO public."events" OVERRIDING SYSTEM VALUE VALUES {}',
+        [lambda: f"( {number()}, to_timestamp({string()}, 'YYYY'), now() - interval '{RANDOM.randrange(9)} days')"],
+        ",",
+    ),
     "leak": ("select id from customers where name in ({})", [string], ", "),
 }
 
