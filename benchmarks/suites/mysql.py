@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks import customers
+from benchmarks.delay import delayed
 from benchmarks.haproxy import PEER, haproxy
 from benchmarks.report import Row, compare
 from benchmarks.rig import at_once, running_bastion
@@ -32,17 +33,28 @@ def measure(run: Run) -> Iterator[Row]:
     with ExitStack() as stack:
         server = stack.enter_context(closing(MariaDB(run.folder, innodb_buffer_pool_size="128M")))
         shop = server.database(customers.as_sql(rows))
-        config = listener() | {"targets": {"shop": shop.target("reader")}}
-        bastion = stack.enter_context(running_bastion(run.folder, config, customers.policy("shop", logins=["reader"])))
-        port = stack.enter_context(haproxy(run.folder, "mode tcp", f"server shop {server.address}"))
-        routes = {
-            PEER: (PEER, replace(shop.direct("reader"), port=port, ca_file=server.ca_file)),
-            "listener": ("listener", by_listener(bastion, "shop", token(bastion.user(), "shop"), shop.name)),
-        }
-        for clients, work in ((1, "1 client"), (8, "8 clients")):
+        far = f"127.0.0.1:{stack.enter_context(delayed(run.folder, server.port))}"
+        addresses = {"shop": server.address, "far": far}
+        config = listener() | {"targets": {name: shop.target("reader", address=to) for name, to in addresses.items()}}
+        policy = customers.policy(*addresses, logins=["reader"])
+        bastion = stack.enter_context(running_bastion(run.folder, config, policy))
+
+        def routes_to(target: str) -> dict[str, tuple[str, Way]]:
+            port = stack.enter_context(haproxy(run.folder, "mode tcp", f"server shop {addresses[target]}"))
+            return {
+                PEER: (PEER, replace(shop.direct("reader"), port=port, ca_file=server.ca_file)),
+                "listener": ("listener", by_listener(bastion, target, token(bastion.user(), target), shop.name)),
+            }
+
+        routes = routes_to("shop")
+        for work, clients, ways, least_speed in (
+            ("1 client", 1, routes, 0.2),
+            ("8 clients", 8, routes, 0.2),
+            ("1 client, 1 ms to the target", 1, routes_to("far"), None),
+        ):
             reads = run.scaled(_READS // clients)
             script = "".join(_POINT_READ.format(dice.randint(1, rows)) for _ in range(reads))
-            samples = take_turns(routes, run.scaled(3), partial(_select, script, clients, reads, 1))
-            yield from compare(f"MySQL: masked point read, {work}", samples, count=reads, least_speed=0.2)
+            samples = take_turns(ways, run.scaled(3), partial(_select, script, clients, reads, 1))
+            yield from compare(f"MySQL: masked point read, {work}", samples, count=reads, least_speed=least_speed)
         samples = take_turns(routes, run.scaled(5), partial(_select, "select * from customers", 1, rows, 3))
-        yield from compare(f"MySQL: {rows:,} rows, three columns masked", samples)
+        yield from compare(f"MySQL: {rows:,} rows, three columns masked", samples, least_speed=0.4)
