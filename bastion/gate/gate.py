@@ -14,6 +14,7 @@ from bastion.audit.login_refusals import LoginRefusals
 from bastion.audit.subjects import SubjectHasher
 from bastion.base.clock import Clock
 from bastion.gate.dial import Dialler
+from bastion.gate.disk_shares import PAUSE_SECONDS
 from bastion.gate.handles import SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.permit import Permit
@@ -111,6 +112,10 @@ class Gate:
             raise Refused(Code.UNAVAILABLE, f"{health.unready}; try again shortly")
         if health.disk_full:
             raise Refused(Code.UNAVAILABLE, f"{health.obstacle}, so nothing may go ahead")
+        if health.shares.is_paused(proof.user):
+            health.limits_reached["disk-filling"] += 1
+            why = "the bastion's disk is nearly full, and your sessions keep filling it"
+            raise Refused(Code.UNAVAILABLE, f"{why}; try again in {PAUSE_SECONDS} seconds")
         if reason := self.logins.lapsed(proof):
             raise Refused(Code.EXPIRED, reason)
         target = self.config.settings.targets.get(name)

@@ -9,6 +9,7 @@ from bastion.audit.logger import AuditLogger
 from bastion.audit.sealer import HEARTBEAT
 from bastion.base.clock import Clock
 from bastion.base.reserve import DiskRoom
+from bastion.gate.disk_shares import DiskShares
 from bastion.identity import revocations
 from bastion.store.database import Record, Store
 from recordings.storage import RecordingFolder
@@ -42,7 +43,7 @@ class Health:
         self.room = self.reserve.measure()
         # While the disk has nothing to spare, nothing is recorded.
         self.disk_full = False
-        self.recorded_while_short: Counter[str] = Counter()
+        self.shares = DiskShares(clock)
         self.limits_reached = Counter(dict.fromkeys(("sessions-per-user", "recording-limit", "disk-filling"), 0))
         self._store = store
         self._recordings = recordings
@@ -146,7 +147,7 @@ class Health:
             # The sealer then deletes the segment, which may take megabytes.
             audit.journal.rotate()
         if not room.is_short:
-            self.recorded_while_short.clear()
+            self.shares.clear()
         if room.free < LOW_DISK_BYTES and not self._low:
             audit.alert(
                 {}, f"only {room.free >> 20} MB of disk are left for the journal and recordings", code="low-disk"

@@ -10,8 +10,6 @@ from bastion.gate.session_policy import SessionPolicy
 
 # The limits are looked at each time that a session has recorded this many more bytes.
 _STEP = 32 * 1024
-# Once the disk is short, a user may take this fraction of what is left.
-_SHARE = 8
 # About what the events of one step take, in the journal and then in the database.
 _EVENT_BYTES = 4096
 
@@ -42,13 +40,10 @@ class RecordingMeter:
                 self._take(added)
 
     def _take(self, size: int) -> None:
-        health = self._health
-        if (room := health.reserve.measure(recount=False)).is_short and not health.disk_full:
-            # The count is the user's, or someone who reconnects would get a new share each time.
-            user = self._policy.login.user.casefold()
-            health.recorded_while_short[user] += size
-            if health.recorded_while_short[user] > room.spare // _SHARE:
-                self._end("the bastion's disk is nearly full, and this session was filling it", code="disk-filling")
+        health, user = self._health, self._policy.login.user
+        room = health.reserve.measure(recount=False)
+        if room.is_short and not health.disk_full and not health.shares.take(user, size, room.spare):
+            self._end("the bastion's disk is nearly full, and this session was filling it", code="disk-filling")
 
     def _check(self) -> None:
         health, limit = self._health, self._policy.config.settings.server.limits.recording_per_session

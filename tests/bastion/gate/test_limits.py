@@ -112,3 +112,11 @@ def test_on_a_short_disk_the_session_whose_events_fill_it_ends_alone(inside, log
     inside.run(act(busy, 20))
     inside.run(act(quiet, 3))
     assert "this session was filling it" in busy.ended.result() and not quiet.ended.done()
+
+    for _ in range(2):
+        busy.close("ended")
+        inside.run(asyncio.sleep(0.01))
+        inside.run(act(busy := inside.admit(login, "host"), 10))
+    with pytest.raises(Refused, match="keep filling it; try again"):
+        inside.admit(login, "host")
+    inside.admit(inside.login("a bystander"), "host")
