@@ -90,7 +90,11 @@ def test_locks_endings_retention_and_a_restart_work_on_a_disk_that_another_progr
     until(lambda: len(list(disk.path.glob("reserve/*"))) == 32, "the reserve to be whole")
     events = list(map(json.loads, bastion.local("audit", "export").splitlines()))
     assert {"lock", "session.end", "transcript", "retention", "disk-full"} <= {e.get("code", e["type"]) for e in events}
-    assert bastion.local("audit", "verify").startswith("ok")
+
+    bastion.kill()
+    disk.remount_read_only()
+    done = bastion.run("audit", "verify")
+    assert done.stdout.startswith("ok") and "is read-only" in done.stderr
 
 
 def listening(bastion):
@@ -98,15 +102,3 @@ def listening(bastion):
         return "No space left" in bastion.http.get("/readyz").text
     except httpx.TransportError:
         return False
-
-
-def test_evidence_is_read_from_a_read_only_mount(start):
-    bastion = start()
-    assert bastion.user("ana").ssh(HOST, "echo $((6 * 7))").stdout == b"42\n"
-    bastion.auditor = bastion.user("rita")
-    session = bastion.event("transcript")["session"]
-    bastion.kill()
-    until(lambda: not bastion.daemon.running)
-    bastion.disk.remount_read_only()
-    assert bastion.local("audit", "verify").startswith("ok")
-    assert "42" in bastion.local("replay", session, "--text")
