@@ -103,6 +103,10 @@ class CatalogueConnection:
             self._is_open.clear()
             self._sure_until = 0
             await self._results(_END, waits=None)
+        elif self._turn.locked():
+            # `expire` may have asked for that, and have had no answer yet.
+            async with self._turn:
+                pass
 
     async def expire(self) -> None:
         """Runs as long as the session. It frees the locks even under a statement, which may be behind a change."""

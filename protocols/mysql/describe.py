@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from protocols.contract import FieldMasks
-from protocols.mysql.analysis import loading, settings, statements, tokens
+from protocols.mysql.analysis import loading, settings, statements, tokens, tree
 from protocols.mysql.analysis.catalogue import Hold, SessionState, StatementCatalogue, compute
 from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.elements import STRICT_MODES
@@ -24,7 +24,7 @@ from protocols.transport.copying import fast_replace
 from protocols.transport.pacing import checkpoint, in_thread
 
 _MAX_VARIABLES = 200
-# A longer statement is read in a thread, as is the first, which imports the parser.
+# A longer statement is read in a thread.
 _ON_THE_LOOP = 2_000
 # A plan is made and filled in on the loop.
 _PLANNED_TOKENS = 1_500
@@ -97,7 +97,6 @@ class Describer:
         self._out_of_step = False
         self._locked = False
         self._chose_zone = False
-        self._warm = False
         self.use(server.database)
 
     def use(self, database: str) -> None:
@@ -156,7 +155,9 @@ class Describer:
         now = now if current.dialect.utf8 else replace(now, dialect=replace(now.dialect, utf8=False))
         if context and not current.dialect.modes & STRICT_MODES:
             now = replace(now, dialect=replace(now.dialect, modes=now.dialect.modes - STRICT_MODES))
-        inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
+        if not tree.is_loaded():
+            await in_thread(tree.parse, ["SELECT", "1"])
+        inline = len(statement.text) <= _ON_THE_LOOP
         is_long = len(statement.text) > SHORTEST and not whole
         collapsed = await in_thread(tokens.collapse, statement.text, now.dialect) if is_long else None
         translate = partial(_translate, statement, collapsed, now.dialect, dict(self._known))

@@ -80,6 +80,11 @@ def _parser() -> Any:
     return Bounded
 
 
+def is_loaded() -> bool:
+    """Whether the first parse is over. It imports sqlglot, which takes too long for the loop."""
+    return _remembered.cache_info().currsize > 0
+
+
 def parse(pieces: list[str]) -> TreeNode:
     """Parses through a cache. A normalised query has none of the user's values, so most have been seen before."""
     return _remembered(tuple(pieces)) if len(pieces) <= _FEW_PIECES else _parsed(pieces)

@@ -170,6 +170,16 @@ def test_a_lock_is_freed_for_a_change_that_waits(locker, background):
     assert locker.read("t") == locker.looked_up("t") != before
 
 
+def test_unlocking_waits_for_a_release_that_is_under_way(locker):
+    async def unlock_twice():
+        first = asyncio.create_task(locker.connection.unlock())
+        await asyncio.sleep(0)
+        await locker.connection.unlock()
+        return first.done()
+
+    assert locker.run(unlock_twice())
+
+
 def test_a_lock_that_went_with_its_connection_is_not_relied_on(locker):
     before = locker.read("t")
     locker.database.run(f"kill {locker.server.id}; {CHANGES[0]}")

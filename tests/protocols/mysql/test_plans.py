@@ -102,12 +102,13 @@ def test_counts_and_warnings_stay_the_user_s(same, mark):
     assert same(work)[-2:] == [[(RUNS + 1, -1)], [(2, 1)]]
 
 
-def test_a_session_does_not_wait_for_its_own_locks(connect, table):
+def test_a_session_does_not_wait_for_its_own_locks(connect, shop, mark):
+    # InnoDB's own threads take a table's lock now and then.
+    shop.run(f"create table {mark} (n int) engine = myisam")
     connection = connect("ana", "shop")
     rows(connection, "set lock_wait_timeout = 0")
-    for change in (f"alter table {table} add extra int", f"truncate {table}_copies", f"lock tables {table} write"):
-        for _ in range(RUNS):
-            rows(connection, f"select count(*) from {table}, {table}_copies")
+    for change in (f"alter table {mark} add extra int", f"truncate {mark}", f"lock tables {mark} write"):
+        assert {rows(connection, f"select count(*) from {mark}")[0] for _ in range(RUNS)} == {(0,)}
         rows(connection, change)
 
 
@@ -116,6 +117,7 @@ def test_a_burst_leaves_no_lock_behind(connect, shop, table):
     for _ in range(RUNS):
         rows(connection, f"select word from {table}")
     rows(connect("ana", "shop"), f"drop table {table}")
+    assert failure(connection, f"select word from {table}")[0] == 1146
 
 
 @pytest.mark.slow
