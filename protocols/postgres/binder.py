@@ -10,10 +10,10 @@ from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
-from protocols.postgres.names import is_settled_when_bound
+from protocols.postgres.names import begins_or_ends_transaction, fixes_snapshot, is_settled_when_bound
 from protocols.postgres.pending import SKIPPED, Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.postgres.read_only import ReadOnlyGuard
-from protocols.postgres.statement_analysis import StatementAnalysis
+from protocols.postgres.statement_analysis import NO_CHECK, StatementAnalysis
 from protocols.sql.analysis import Removals
 from protocols.sql.catalogue import TextRows
 from protocols.sql.detection.detector import ColumnDetector
@@ -215,6 +215,7 @@ class StatementBinder:
                     self._refresh(prepared, execution.analysis)
                 pending.send(message, sent)
             if not needs_check:
+                self._allow_one_flight(prepared, known or execution.analysis, execution)
                 return execution
             self._checking = True
             try:
@@ -228,8 +229,7 @@ class StatementBinder:
             # unused name, which always succeeds, takes its turn, and its reply is replaced with BindComplete.
             closing = wire.close(b"P", self.internal.name if unchanged else bind.portal)
             if unchanged:
-                prepared.checked = known or execution.analysis
-                self._encode_check(execution)
+                self._allow_one_flight(prepared, known or execution.analysis, execution)
                 entry.kind, entry.instead = b"C", None if entry.for_simple_query else wire.message(b"2")
                 entry.hidden |= entry.for_simple_query
                 pending.send(closing, entry)
@@ -238,14 +238,18 @@ class StatementBinder:
             pending.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
         raise self._session.refuse(Code.CHANGING, "what this statement reads keeps being redefined; try it again")
 
-    def _encode_check(self, execution: Execution) -> None:
-        """Lets the next statement of this shape go in one flight, if one query after its Bind is all that it needs."""
-        analysis = execution.analysis
-        plan, catalogue = analysis.plan, analysis.catalogue
-        if not (plan and catalogue and catalogue.stamp and is_settled_when_bound(analysis.statement)):
+    def _allow_one_flight(self, prepared: PreparedStatement, analysis: StatementAnalysis, execution: Execution) -> None:
+        """Lets the next statement of this shape go in one flight, if it needs at most one query after its Bind."""
+        plan, catalogue, statement = analysis.plan, analysis.catalogue, analysis.statement
+        if not (plan and analysis.fields and analysis.action.understood) or self.is_undoable(execution):
             return
-        needs_more = catalogue.calls_routines or catalogue.hides or analysis.renames or self.is_undoable(execution)
-        if analysis.action.understood and not needs_more:
+        is_boundary = begins_or_ends_transaction(statement) and not fixes_snapshot(statement)
+        if not (is_boundary or is_settled_when_bound(statement)) or analysis.calls_routines:
+            return
+        prepared.checked = analysis
+        if not analysis.needs_check:
+            plan.check = NO_CHECK
+        elif catalogue and catalogue.stamp and not catalogue.hides:
             plan.check = self.internal.encode(catalogue.quick_check, catalogue.stamp)
 
     def _refresh(self, prepared: PreparedStatement, analysis: StatementAnalysis) -> None:

@@ -14,6 +14,7 @@ from protocols.postgres.analysis.tree import Node, unwrap
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
 from protocols.postgres.shapes import cut, exact_shape, shape_of
 from protocols.postgres.statement_analysis import (
+    NO_CHECK,
     StatementAnalysis,
     StatementPlan,
     analysis_of,
@@ -140,6 +141,8 @@ class Describer:
             return False
         if detection and detector and detection.generation != detector.known.generation:
             return False
+        if plan.check is NO_CHECK:
+            self._watch.may_have_changed(plan.analysis.statement)
         self.unchecked = True
         return True
 

@@ -16,10 +16,13 @@ _CHECKED = [_BOUND, wire.message(b"C", b"SELECT 0\0")]
 _SAVED, _RELEASED = (
     [_CLOSED, _PARSED, _BOUND, wire.message(b"C", tag), _CLOSED] for tag in (b"SAVEPOINT\0", b"RELEASE\0")
 )
-# The replies that come before the statement's description. A transaction block has those of `InternalQueries.guarded`.
-_ALONE = [_BOUND, *_CHECKED]
-_GUARDED = [_BOUND, *_SAVED, *_CHECKED, _CLOSED, *_RELEASED, _CLOSED]
-_EXPECTED = ((_ALONE, [_PARSED, *_ALONE]), (_GUARDED, [_PARSED, *_GUARDED]))
+# How the catalogue is checked: not at all, ahead of the Execute, or there and inside a savepoint.
+UNCHECKED, CHECKED, GUARDED = range(3)
+# For each of those, the replies that come before the statement's description, without a Parse and with one.
+_EXPECTED = [
+    ([_BOUND, *replies], [_PARSED, _BOUND, *replies])
+    for replies in ([], _CHECKED, [*_SAVED, *_CHECKED, _CLOSED, *_RELEASED, _CLOSED])
+]
 
 
 class Flight:
@@ -29,7 +32,7 @@ class Flight:
     other case the entry is `expanded` into one for each message, and the replies are matched in the ordinary way.
     """
 
-    # These three are set when it is expanded.
+    # Once it is expanded: the entries of its check, of the last message that goes with that, and of its Sync.
     check: PendingRequest | None = None
     checked: PendingRequest | None = None
     sync: PendingRequest | None = None
@@ -39,25 +42,25 @@ class Flight:
     closes: Execution | None = None
 
     def __init__(
-        self, parse: bytes, messages: Sequence[bytes], attempt: Attempt, execution: Execution, *, in_block: bool
+        self, parse: bytes, messages: Sequence[bytes], attempt: Attempt, execution: Execution, checking: int
     ) -> None:
         """`messages` are what the client sent, apart from a Parse: one Query, or all from the Bind to the Sync."""
         self.parse = parse
         self.messages = messages
         self.attempt = attempt
         self.execution = execution
-        self.in_block = in_block
+        self.checking = checking
         # Once it is expanded, this is the entry of its first message.
         self.entry = PendingRequest(FLIGHT)
 
     async def take_answer(self, pending: PendingRequests, ready: deque[bytes], out: list[bytes]) -> bool:
         """Moves the answer from `ready` to `out`. Returns False, and takes nothing, unless it is all as expected."""
-        expected, replies, execution = _EXPECTED[self.in_block][bool(self.parse)], list(ready), self.execution
+        expected, replies, execution = _EXPECTED[self.checking][bool(self.parse)], list(ready), self.execution
         first = len(expected)
         if len(replies) < first + 3 or replies[:first] != expected or replies[-2][0] != _COMPLETE:
             return False
         description, rows = replies[first], replies[first + 1 : -2]
-        if replies[-1] != (_IN_BLOCK if self.in_block else _IDLE) or len(framing.leading(rows, _ROW)) != len(rows):
+        if replies[-1] not in (_IDLE, _IN_BLOCK) or len(framing.leading(rows, _ROW)) != len(rows):
             return False
         if description[0] == _DESCRIPTION:
             execution.described(description)
@@ -80,7 +83,7 @@ class Flight:
         execution.started, execution.tag = True, replies[-2][5:-1].decode(errors="replace")
         pending.done(execution)
         pending.settle(pending.waiting.popleft(), True)
-        pending.ready(self.entry, idle=not self.in_block)
+        pending.ready(self.entry, idle=replies[-1] == _IDLE)
         out += execution.warning(), replies[-2], replies[-1]
         return True
 
@@ -91,11 +94,13 @@ class Flight:
             self.entry.kind, self.entry.for_simple_query = b"P", is_simple
             entries.append(PendingRequest(FLIGHT))
         bind = entries[-1]
-        bind.kind, bind.hidden, bind.executions, bind.closes = b"B", True, [execution], self.closes
-        # The client hears that its statement is bound only after the check.
-        self.check = PendingRequest(CHECK, hidden=True, instead=None if is_simple else _BOUND)
-        entries += [*_hidden(b"CPBEC"), self.check, *_hidden(b"CCPBECC")] if self.in_block else [self.check]
-        self.checked = entries[-1]
+        bind.kind, bind.for_simple_query, bind.executions, bind.closes = b"B", is_simple, [execution], self.closes
+        if self.checking != UNCHECKED:
+            # The client hears that its statement is bound only after the check.
+            bind.hidden, self.check = True, PendingRequest(CHECK, hidden=True, instead=None if is_simple else _BOUND)
+            is_guarded = self.checking == GUARDED
+            entries += [*_hidden(b"CPBEC"), self.check, *_hidden(b"CCPBECC")] if is_guarded else [self.check]
+            self.checked = entries[-1]
         is_hidden = len(self.messages) == 3
         described = PendingRequest(b"D", hidden=is_hidden, for_simple_query=is_simple, executions=[execution])
         return [*entries, described, *self._last_entries()]

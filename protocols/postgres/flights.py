@@ -16,10 +16,10 @@ from protocols.contract import Refused, Session
 from protocols.postgres import wire
 from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.execution import Portal
-from protocols.postgres.flight import DESCRIBE, Flight
+from protocols.postgres.flight import CHECKED, DESCRIBE, GUARDED, UNCHECKED, Flight
 from protocols.postgres.names import NameTable
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests
-from protocols.postgres.statement_analysis import EncodedCheck, StatementAnalysis, StatementPlan
+from protocols.postgres.statement_analysis import NO_CHECK, EncodedCheck, StatementAnalysis, StatementPlan
 from protocols.transport.pacing import LARGE
 
 _EXECUTE = wire.execute(b"")
@@ -77,7 +77,9 @@ class Flights:
         if statement is None:
             return False
         plan = prepared.checked.plan if prepared and prepared.checked else statement.plan
-        if not (isinstance(plan, StatementPlan) and (check := plan.check) and binder.internal.can_run(check)):
+        if not (isinstance(plan, StatementPlan) and (check := plan.check)):
+            return False
+        if check is not NO_CHECK and not binder.internal.can_run(check):
             return False
         if time.monotonic() >= plan.sampled_until:
             await binder.describer.sample_for(plan)
@@ -96,7 +98,8 @@ class Flights:
             self._parse_alone(parse, prepared, attempt)
             raise
         binder.describer.unchecked = False
-        self.unsettled = flight = Flight(parse, messages, attempt, execution, in_block=not pending.idle)
+        checking = UNCHECKED if check is NO_CHECK else CHECKED if pending.idle else GUARDED
+        self.unsettled = flight = Flight(parse, messages, attempt, execution, checking)
         if prepared:
             for _ in range(len(messages) - (kind == _BIND)):
                 self._ready.popleft()
@@ -132,9 +135,9 @@ class Flights:
     def _send(
         self, flight: Flight, check: EncodedCheck, prepared: PreparedStatement | None, analysis: StatementAnalysis
     ) -> None:
-        binder, entry, self._check = self._binder, flight.entry, check
+        binder, entry, in_block, self._check = self._binder, flight.entry, not self._pending.idle, check
         bind, execute = (flight.messages[0], flight.messages[-2]) if prepared else (wire.BARE_BIND, _EXECUTE)
-        checking = binder.internal.guarded(check) if flight.in_block else check.messages
+        checking = binder.internal.guarded(check) if flight.checking == GUARDED else check.messages
         self._pending.send(b"".join((flight.parse, bind, checking, DESCRIBE, execute, wire.SYNC)), entry)
         if not prepared:
             self._prepared.drop(b"")
@@ -142,10 +145,10 @@ class Flights:
             prepared.parsed, prepared.parsed_as, prepared.checked = entry, analysis.meaning, analysis
             self._prepared.set(b"", prepared, entry, len(flight.parse))
         # Only a transaction block keeps a portal beyond the Sync.
-        replaced = self._portals.latest(b"") if flight.in_block else None
+        replaced = self._portals.latest(b"") if in_block else None
         flight.closes = replaced.execution if replaced else None
         self._portals.drop(b"")
-        if flight.in_block and prepared:
+        if in_block and prepared:
             self._portals.set(b"", Portal(flight.execution, binder.executed), entry)
         flight.execution.sent = True
         binder.executed += 1
@@ -158,8 +161,8 @@ class Flights:
             self.unsettled = None
             return
         self._pending.expand(flight.expanded(), flight.attempt)
-        assert flight.checked
-        self._binder.internal.note_run(self._check, flight.checked)
+        if flight.checked:
+            self._binder.internal.note_run(self._check, flight.checked)
 
     def retry_later(self) -> None:
         """Call it when the check has failed, before the rest of the flight is withdrawn."""
@@ -179,7 +182,7 @@ class Flights:
                 binder.internal.distrust_checks()
                 self._portals.drop(b"")
                 await pending.answer_to(flight.sync)
-                if flight.in_block:
+                if flight.checking == GUARDED:
                     binder.internal.undo_guarded()
                     pending.send(wire.close(b"P", b""), PendingRequest(b"C", hidden=True))
             with binder.resuming(flight.attempt):

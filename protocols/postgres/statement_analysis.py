@@ -82,6 +82,10 @@ class EncodedCheck:
     messages: bytes
 
 
+# The check of a statement that goes by no fact.
+NO_CHECK = EncodedCheck("", None, b"")
+
+
 @dataclass(eq=False)
 class StatementPlan(Plan[StatementAnalysis]):
     """The plan of a PostgreSQL statement."""

@@ -6,7 +6,20 @@ import pytest
 from protocols.postgres.analysis.lookups import OUTDATED
 from tests.harness.grants import grant
 from tests.harness.postgres import by_listener, listener, token
-from tests.harness.postgres_raw import SYNC, bind, cells, describe, error_in, execute, kinds, parse, query
+from tests.harness.postgres_raw import (
+    SYNC,
+    bind,
+    cells,
+    describe,
+    error_in,
+    execute,
+    extended,
+    fields,
+    kinds,
+    message,
+    parse,
+    query,
+)
 from tests.harness.samples import NAME
 
 # After so many runs, a statement goes in one flight.
@@ -120,6 +133,44 @@ def test_errors_come_as_they_would_directly(opened, dsn_of, shop, schema, way):
         return [(error_in(each)["C"] if "E" in kinds(each) else rows(each), each[-1]) for each in said]
 
     assert talk(dsn_of("ana", "shop")) == talk(shop.dsn())
+
+
+@pytest.mark.sample(2)
+@pytest.mark.parametrize("way", ["simple", "extended"])
+def test_transactions_begin_and_end_as_they_would_directly(opened, dsn_of, shop, schema, way):
+    shop.run(f"create table {schema}.later (n int unique deferrable initially deferred)", "app")
+    steps = ["begin", "begin", "select 1", "insert into later values (1)", "commit", "commit", "begin", "select 1 / 0"]
+    steps += ["select 1", "commit", "begin", "insert into later values (2)", "rollback", "select count(*) from later"]
+
+    def talk(dsn):
+        client = opened(dsn)
+        said = [client.ask(query(sql) if way == "simple" else extended(sql) + SYNC) for sql in steps * 3]
+        shop.run(f"delete from {schema}.later")
+        return [[(kind, fields(body)["C"] if kind in "EN" else body) for kind, body in each] for each in said]
+
+    assert talk(dsn_of("ana", "shop")) == talk(shop.dsn())
+
+
+def test_the_database_s_own_types_are_checked_in_the_flight(client, shop, schema, failures):
+    shop.run(f"create domain {schema}.word as text", "app")
+    sql = "select lower(note::word) from customers where id = $1"
+    repeat(client, "unnamed", sql)
+    shop.run(
+        f"""set search_path = {schema};
+        create function unread() returns bool language plpgsql as $$begin execute 'select'; return true; end$$;
+        alter domain word add check (unread())""",
+        "app",
+    )
+    assert (error_in(client.ask(WAYS["unnamed"](sql, "1")))["C"], failures()) == ("42501", 1)
+
+
+def test_a_prepared_fetch_does_not_take_the_plan_of_the_portal_that_it_last_read(client):
+    repeat(client, "unnamed")
+    client.ask(query("begin"))
+    client.ask(parse("fetch all c", "fetch") + SYNC)
+    for sql, shown in ((READ, b"plain"), (READ.replace("note", "name as note"), b"***")):
+        client.ask(message("C", b"Pc\0") + parse(sql) + bind(b"1", portal="c") + SYNC)
+        assert rows(client.ask(bind(statement="fetch") + execute() + SYNC)) == [[shown]]
 
 
 def test_a_portal_goes_on_in_a_block(client, shop, schema, failures):
