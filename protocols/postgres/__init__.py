@@ -3,5 +3,6 @@
 `handler` takes a client through `startup` and logs in `upstream`. Then `requests` reads the client, and `binder` has
 each statement described (`describe`, with `internal_queries`) and asks the gate. `replies` matches the server's
 messages to the `pending` requests, and passes rows through an `execution` (decoded by `cells` or `copy`) and errors
-through `notices`. `wire` is the message format.
+through `notices`. A statement whose shape has a plan (`shapes`) goes by `flights` instead, as one `flight`. `wire` is
+the message format.
 """

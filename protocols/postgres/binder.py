@@ -8,9 +8,10 @@ from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer
+from protocols.postgres.detecting import begins_or_ends_transaction
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
-from protocols.postgres.names import begins_or_ends_transaction, fixes_snapshot, is_settled_when_bound
+from protocols.postgres.names import fixes_snapshot, is_settled_when_bound
 from protocols.postgres.pending import SKIPPED, Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.postgres.read_only import ReadOnlyGuard
 from protocols.postgres.statement_analysis import NO_CHECK, StatementAnalysis

@@ -11,7 +11,7 @@ from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import WEIGHT, Statement, parse, split
 from protocols.postgres.analysis.tree import Node, unwrap
-from protocols.postgres.detecting import CatalogueWatch, shows_free_text
+from protocols.postgres.detecting import CatalogueWatch, begins_or_ends_transaction, shows_free_text
 from protocols.postgres.shapes import cut, exact_shape, shape_of
 from protocols.postgres.statement_analysis import (
     NO_CHECK,
@@ -69,6 +69,8 @@ class Describer:
         self._portals: dict[str, StatementAnalysis] = {}
         # The latest statement is still to be checked against the catalogue. If it is refused, it never will be.
         self.unchecked = False
+        # The session has changed what names mean, perhaps in a transaction that is still open.
+        self._has_redefined = False
         # The latest statement's detection did not come from a plan.
         self._is_new = False
 
@@ -97,9 +99,10 @@ class Describer:
             self._forget()
         if self._watch.may_have_changed(statement) and fields.judge and not requires_analysis:
             self._forget()
-        self._is_new = False
+        self._is_new, had_facts = False, bool(self._cache.stamps)
         analysis = await self._describe(statement, fields, requires_analysis)
-        if await self._is_outdated(analysis, requires_analysis):
+        is_wronged = had_facts and await self._is_refused_by_old_facts(analysis, fields)
+        if is_wronged or await self._is_outdated(analysis, requires_analysis):
             analysis = await self._describe(statement, fields, requires_analysis)
         if self._detector and self._detector.settings and shows_free_text(statement):
             analysis = replace(analysis, detection=Detection(rest=computed_from(self._detector.settings)), plan=None)
@@ -107,9 +110,21 @@ class Describer:
         if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
             await self._ask("DISCARD PLANS")
-        if _redefines(statement, analysis):
+        # The end of a transaction may undo what the session has redefined in it.
+        may_undo = self._has_redefined and "TransactionStmt" in statement.tree
+        if (redefines := _redefines(statement, analysis)) or may_undo:
+            self._has_redefined = redefines or not begins_or_ends_transaction(statement)
             self._forget()
         return analysis
+
+    async def _is_refused_by_old_facts(self, analysis: StatementAnalysis, fields: FieldMasks) -> bool:
+        """A statement that is refused is never checked, so one that will be is checked here. Old facts are dropped."""
+        action, catalogue = analysis.action, analysis.catalogue
+        is_refused = action.leak or not (action.understood or action.kept_read_only or fields.runs_opaque)
+        if not (is_refused and catalogue) or await catalogue.unchanged_in_full():
+            return False
+        self._forget()
+        return True
 
     async def _is_outdated(self, analysis: StatementAnalysis, requires_analysis: bool) -> bool:
         """Whether its detection must be worked out again. If so, what that went by is forgotten."""

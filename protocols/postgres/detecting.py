@@ -21,6 +21,11 @@ def is_plain(statement: Statement) -> bool:
     return kind in _PLAIN and "intoClause" not in body and "set_config" not in statement.text
 
 
+def begins_or_ends_transaction(statement: Statement) -> bool:
+    kind = statement.tree.get("TransactionStmt", {}).get("kind", "").removeprefix("TRANS_STMT_")
+    return kind in ("BEGIN", "START", "COMMIT", "ROLLBACK")
+
+
 def moves_rows(statement: Statement) -> bool:
     return unwrap(statement.tree)[0] in _WITH_ROWS
 

@@ -83,11 +83,6 @@ def controls_transaction(statement: Statement) -> bool:
     return "TransactionStmt" in statement.tree
 
 
-def begins_or_ends_transaction(statement: Statement) -> bool:
-    kind = statement.tree.get("TransactionStmt", {}).get("kind", "").removeprefix("TRANS_STMT_")
-    return kind in ("BEGIN", "START", "COMMIT", "ROLLBACK")
-
-
 def fixes_snapshot(statement: Statement) -> bool:
     """Whether it seems to ask for an isolation level above READ COMMITTED."""
     is_setting = controls_transaction(statement) or "VariableSetStmt" in statement.tree

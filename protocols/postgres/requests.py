@@ -3,10 +3,11 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
-from protocols.postgres import copy, fast_path, notices, wire
-from protocols.postgres.analysis.parsing import CopyOptions, Statement
+from protocols.contract import Code, Malformed, Refused, Session, Waiter
+from protocols.postgres import fast_path, notices, wire
+from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
+from protocols.postgres.copy_in import copy_in
 from protocols.postgres.describe import NameKind
 from protocols.postgres.detecting import is_plain, moves_rows
 from protocols.postgres.execution import Execution, Portal
@@ -21,7 +22,6 @@ from protocols.postgres.names import (
 )
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.detection.detector import ColumnDetector
-from protocols.sql.loading import LoadGuard
 from protocols.transport.pacing import LARGE, Pacer, offload, offload_if_slow
 from protocols.transport.tasks import first
 
@@ -310,7 +310,7 @@ class RequestForwarder:
             pending.send(message, entry)
         self._binder.bound_in = pending.batch
         if statement.copy and statement.copy.inward:
-            await self._copy_in(entry, execution, statement.copy)
+            await copy_in(self._session, pending, self._client, self._next, entry, execution, statement.copy)
         elif execution.undoable:
             await pending.answer_to(entry)
             if execution.withheld and entry.succeeded:
@@ -348,36 +348,6 @@ class RequestForwarder:
         self._pending.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
         what, shown = _KINDS[kind], name.decode(errors="replace")
         return Refused(Code(f"no-{what}"), f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
-
-    async def _copy_in(self, entry: PendingRequest, execution: Execution, options: CopyOptions) -> None:
-        """The server keeps no row until it is told that the COPY is done, so rows are checked after they are sent."""
-        pending, limit = self._pending, self._client.framer.limit
-        load = LoadGuard(execution.analysis, execution.permit, copy.reader(options.options), limit)
-        await pending.answer_to(entry, or_copy=True)
-        while entry.copying:
-            message = await self._next()
-            # During a COPY the server ignores Sync and Flush. Clients send them early, not knowing what will come.
-            if message[:1] in b"SH" and entry.succeeded is None:
-                continue
-            if message[:1] not in b"dcf":
-                if entry.succeeded is None:
-                    raise Malformed("a COPY was interrupted by another message")
-                if message[:1] in b"SH" and not entry.for_simple_query:
-                    continue
-                self._client.ready.appendleft(message)
-                return
-            if self._session.view.guards_writes and message[:1] != b"f" and not execution.finished:
-                try:
-                    await load.check(message[5:], last=message[:1] == b"c")
-                except Refused as refusal:
-                    entry.refusal = notices.refused(refusal)
-                    pending.finish(execution, Outcome("failed", reason=str(refusal)))
-                    pending.send(wire.message(b"f", b"refused by the bastion\0"))
-            if not entry.refusal:
-                pending.send(message)
-            if message[:1] != b"d":
-                return
-            execution.count(message)
 
     async def _close(self, message: bytes, kind: bytes, name: bytes) -> None:
         if kind not in _KINDS:

@@ -1,5 +1,9 @@
 """A repeated statement goes in one flight with its check. When the check fails, the client sees nothing of that."""
 
+import asyncio
+import threading
+
+import asyncpg
 import psycopg
 import pytest
 
@@ -229,6 +233,24 @@ def test_a_plan_does_not_outlast_the_session_s_own_change(client, shop, schema, 
     assert rows(client.ask(WAYS[way](sql, "1"))) == [[b"***"]]
 
 
+@pytest.mark.sample(2)
+@pytest.mark.parametrize("way", ["simple", "unnamed"])
+def test_nothing_is_refused_for_a_definition_that_has_gone(client, shop, schema, way):
+    sql, view = "select id from shown where note > $1", f"create or replace view {schema}.shown as select id, "
+    shop.run(f"{view} name as note from {schema}.customers", "app")
+    assert rows(client.ask(query("select note from shown where id = 1"))) == [[b"***"]]
+    shop.run(f"{view} note from {schema}.customers", "app")
+    assert rows(client.ask(WAYS[way](sql, "'tiny'" if way == "simple" else "tiny"))) == [[b"2"]]
+
+
+def test_nothing_is_denied_for_a_definition_that_was_rolled_back(connect):
+    ana = connect("ana", "ruled")
+    with ana.transaction(force_rollback=True):
+        ana.execute("create temp view entries as select id as word from ledger")
+        ana.execute("select word from entries")
+    assert ana.execute("delete from entries where word = %s", ["none"]).rowcount == 0
+
+
 def test_a_plan_does_not_outlast_its_policy(start_bastion, shop, schema):
     def policy(fields, denied=(), reveal=()):
         mask = {"id": "personal", "targets": ["shop"], "fields": fields}
@@ -253,3 +275,40 @@ def test_a_plan_does_not_outlast_its_policy(start_bastion, shop, schema):
         bastion.reload(policy=policy(both, ["customers"]))
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             ana.execute(sql, [1], prepare=True)
+
+
+@pytest.mark.slow
+def test_drivers_lose_and_repeat_nothing_while_checks_keep_failing(dsn_of, shop, schema, failures, background):
+    dsn, insert, done = dsn_of("ana", "shop"), f"insert into {schema}.visits values", threading.Event()
+
+    def outdate():
+        with shop.connect() as connection:
+            while not done.wait(0.05):
+                connection.execute(f"analyze {schema}.customers; create schema {schema}_new; drop schema {schema}_new")
+
+    def by_psycopg(first, **options):
+        with psycopg.connect(dsn, **options) as connection:
+            for number in range(first, first + 200):
+                connection.execute(f"{insert} (%s)", [number])
+                assert connection.execute(f"select name from {schema}.customers where id = 1").fetchall() == [("***",)]
+                if number % 3 == 0:
+                    connection.commit()
+
+    async def by_asyncpg(first):
+        connection = await asyncpg.connect(dsn)
+        for number in range(first, first + 200):
+            assert await connection.fetchval(f"{insert} ($1) returning n", number) == number
+            async with connection.transaction():
+                assert await connection.fetchval(f"select name from {schema}.customers where id = $1", 2) == "***"
+        await connection.close()
+
+    outdating = background(outdate)
+    try:
+        by_psycopg(0)
+        by_psycopg(200, autocommit=True)
+        asyncio.run(by_asyncpg(400))
+    finally:
+        done.set()
+    outdating.result()
+    assert shop.run(f"select n from {schema}.visits order by n") == [(number,) for number in range(600)]
+    assert failures() > 0
