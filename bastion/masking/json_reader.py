@@ -372,8 +372,8 @@ class JsonReader:
         is_long: cython.bint = end - at > _LONG
         if state.is_spared or (end - at == 2 and not (self._is_strict and state.kinds)):
             return end
-        inside = b"" if is_long else text[at + 1 : end - 1]
-        if b"\\" in inside:
+        inside: bytes = b"" if is_long else text[at + 1 : end - 1]
+        if 0x5C in inside:
             inside = unescaped(inside)
             self.work += 4
         value: Value = _value(state, at, end, self._record, inside)

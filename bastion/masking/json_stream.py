@@ -204,7 +204,10 @@ class JsonStream:
         index = 0
         while (index := self._writer.redact(text, values, index)) < len(values):
             value, index = values[index], index + 1
-            yield from self._values.mask(text, value, value.spans or (), self._pieces_inside(value))
+            if work := self._values.mask_found(text, value):
+                yield work
+            else:
+                yield from self._values.mask(text, value, value.spans or (), self._pieces_inside(value))
 
     def _judge(self, reached: int | None) -> list[Value]:
         """Gives the labelled values their kinds, and returns those that have one. It leaves any that must wait."""
@@ -248,7 +251,7 @@ class JsonStream:
 
     def _pieces_inside(self, value: Value) -> Iterable[JsonPiece]:
         text = value.text
-        if b'"' not in text or value.is_key or value.state.kinds or self._nesting >= _MAX_NESTING:
+        if 0x22 not in text or value.is_key or value.state.kinds or self._nesting >= _MAX_NESTING:
             return ()
         if not (self._paths.has_fields or b"\\" in text):
             return ()

@@ -36,7 +36,7 @@ def finished(steps: Steps[T]) -> T:
 
 def unescaped(inside: bytes) -> bytes:
     """The text of a string, from what is between its quotes."""
-    return _decoded(inside) if b"\\" in inside else inside
+    return _decoded(inside) if 0x5C in inside else inside
 
 
 def _decoded(inside: bytes) -> bytes:

@@ -56,6 +56,10 @@ class ValueMasker:
         self._stored = stored
         self._writer = writer
         self._strict = strict
+        # Whether the user and the recording get the same stars for whatever is found.
+        self._is_plain = not (masker.plan.reveal or stored.plan.reveal or stored.plan.styles) and all(
+            style == "redact" for _, style in masker.plan.styles
+        )
 
     def copy(self, text: bytes, end: int) -> Steps[None]:
         writer = self._writer
@@ -63,6 +67,24 @@ class ValueMasker:
             writer.copy(text, writer.done + LONGEST_GAP)
             yield LONGEST_GAP // 16
         writer.copy(text, end)
+
+    def mask_found(self, text: bytes, value: Value) -> int:
+        """A shortcut for the usual value: a short string in which something was found. Returns the work, or zero."""
+        state, clear, spans, writer = value.state, value.text, value.spans, self._writer
+        if not (self._is_plain and spans and value.is_string) or value.is_long or state.kinds or state.subject:
+            return 0
+        if 0x22 in clear or value.start - writer.done > LONGEST_GAP:
+            return 0
+        spans, record = list(spans), value.record
+        shown = self._masker.apply(clear, spans)
+        written = quoted(shown)
+        writer.piece.found += [(record, kind, clear[start:end]) for start, end, kind in spans]
+        writer.piece.altered.append((state.key, clear, shown))
+        writer.copy(text, value.start)
+        writer.shown.append(written)
+        writer.stored.append(written)
+        writer.done = value.end
+        return 15 + 15 * len(spans)
 
     def mask(self, text: bytes, value: Value, spans: Collection[Found], inner: Iterable[JsonPiece]) -> Steps[None]:
         """`inner` are the pieces of the JSON that is inside the value, if any is."""

@@ -19,7 +19,8 @@ _HIDDEN = HIDDEN.encode()
 _BARE_END, _QUOTED_END = b"\n%b\n" % SEPARATOR, b'"\n%b\n' % SEPARATOR
 
 
-def surroundings(value: Any, has_lines: bool) -> tuple[bytes, bytes]:
+@cython.ccall
+def surroundings(value: Any, has_lines: cython.bint) -> tuple[bytes, bytes]:
     """What the detectors read around a value. A text with keys or a header of its own is read from a line's start."""
     if has_lines:
         return b"", _BARE_END
