@@ -26,6 +26,8 @@ from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import joined, offload
 
+_TEXT_AT_ONCE = 32 << 10
+
 
 class BodyResult:
     """A result that is bodies. It has the counts and the recording that all of an action's bodies share."""
@@ -125,6 +127,10 @@ class TextFilter(_Filter):
         self._identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
+        starts = range(0, len(data) or 1, _TEXT_AT_ONCE)
+        return b"".join([await self._feed(data[at : at + _TEXT_AT_ONCE], last and at == starts[-1]) for at in starts])
+
+    async def _feed(self, data: bytes, last: bool) -> bytes:
         with self._checks.fail_closed():
             if self._stream is None:
                 self._stream, self._counted = self._masker.stream(False), Counter()

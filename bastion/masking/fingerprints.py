@@ -99,6 +99,10 @@ class ShownMasks:
         if shown == _WHOLE_FIELD:
             self.field(names, WHOLE_FIELD)
             return
+        if names and shown and not shown.strip(b"*") and 0x2A not in clear:
+            # Stars alone have no words beside them.
+            self.field(names, shape_of(shown))
+            return
         runs = _STARS.findall(shown)
         for run in Counter(runs) - Counter(_STARS.findall(clear)) if b"*" in clear else set(runs):
             self.field(names, shape_of(run))

@@ -16,7 +16,7 @@ from protocols.contract import Malformed
 
 MAX_DEPTH = 200
 # The work after which a reader pauses, and the bytes.
-STEP, _SLICE = 8000, 48 << 10
+STEP, _SLICE = 8000, 80 << 10
 # Why a reader has stopped. It is at the END of an embedded document, or at JUNK that no token can start with.
 PAUSED, NEEDS_MORE, END, JUNK = range(4)
 
@@ -47,6 +47,8 @@ class PathState:
     redacted: Any = cython.declare(object, visibility="readonly")
     kinds = cython.declare(tuple, visibility="readonly")
     hidden = cython.declare(tuple, visibility="readonly")
+    # Where that is all there is to do, with one kind and no subject: what is shown, and the key.
+    redaction: Any = cython.declare(object, visibility="readonly")
     is_spared = cython.declare(cython.bint, visibility="readonly")
     is_generic = cython.declare(cython.bint, visibility="readonly")
     _has_label: cython.bint
@@ -62,6 +64,7 @@ class PathState:
     def __init__(self, path: Any, keywords: bytes, hidden: Any, redacted: Any, labelled: bool, generic: bool) -> None:
         self.path, self.key, self.subject, self.keywords = path, path.key, path.subject, keywords
         self.redacted, self.kinds, self.hidden = redacted, tuple(path.kinds), tuple(hidden)
+        self.redaction = (redacted, path.key) if redacted and len(path.kinds) == 1 and not path.subject else None
         self.is_spared, self.is_generic, self._has_label = path.spared, generic, labelled
         self._is_personal, self._is_plain = path.is_personal, path.plain
         self._written, self._children = b"", {}
@@ -153,7 +156,9 @@ class JsonReader:
     """A resumable tokenizer. Its indices are into a text that may grow at its end, and lose its start by `shift`."""
 
     # The values that have been read and not yet taken, and those of them that a label may say something of.
-    values: list[Value] = cython.declare(list, visibility="public")
+    # With `redacts`, a string whose state has a `redaction` may be a tuple: its start, its end, that, and its entry in
+    # `JsonPiece.found`. No tuple comes after a value that may have to wait.
+    values: list[Any] = cython.declare(list, visibility="public")
     labelled: list[Value] = cython.declare(list, visibility="public")
     # The latest value, if it is a long string. It is not in `values`, and its text has yet to be read.
     long: Value | None = cython.declare(Value, visibility="readonly")
@@ -169,6 +174,7 @@ class JsonReader:
     # Whether nulls are values too, and whether all keys and numbers are.
     reads_nulls = cython.declare(cython.bint, visibility="public")
     reads_all = cython.declare(cython.bint, visibility="public")
+    redacts = cython.declare(cython.bint, visibility="public")
     _states: Any
     _is_strict: cython.bint
     _is_embedded: cython.bint
@@ -186,7 +192,7 @@ class JsonReader:
         self._states, self._top, self._is_strict, self._is_embedded = states, top, strict, embedded
         self.values, self.labelled, self._hint, self._record = [], [], b"", 0
         self.offset = self.work = self._arrays = 0
-        self.reads_nulls = self.reads_all = self.has_long = False
+        self.reads_nulls = self.reads_all = self.redacts = self.has_long = False
         self.restart(0)
 
     def restart(self, at: cython.Py_ssize_t) -> None:
@@ -371,14 +377,21 @@ class JsonReader:
         state: PathState = self._begin()
         is_long: cython.bint = end - at > _LONG
         if state.is_spared or (end - at == 2 and not (self._is_strict and state.kinds)):
+            if is_long:
+                # The pause lets it be copied in slices.
+                self.work += STEP
             return end
         inside: bytes = b"" if is_long else text[at + 1 : end - 1]
         if 0x5C in inside:
             inside = unescaped(inside)
             self.work += 4
-        value: Value = _value(state, at, end, self._record, inside)
-        value.is_string = True
-        self._add(value)
+        if self.redacts and state.redaction is not None and not is_long and not self.labelled:
+            self.values.append((at, end, state.redaction, (self._record, state.kinds[0], inside)))
+            self.work += 1
+        else:
+            value: Value = _value(state, at, end, self._record, inside)
+            value.is_string = True
+            self._add(value)
         self._hint = inside if len(inside) <= _LONGEST_HINT else b""
         return end
 
@@ -442,4 +455,4 @@ class JsonReader:
             self.long = value
         else:
             self.values.append(value)
-        self.work += 1 if state.hidden and not value.is_key else 8 + len(value.text)
+        self.work += 1 if state.hidden and not value.is_key else 4 + len(value.text) // 2

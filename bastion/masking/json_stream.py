@@ -50,6 +50,8 @@ class JsonStream:
         states = PathStates(masker, paths)
         self._reader = JsonReader(states, top or states.root(), paths.strict, nesting > 0)
         self._reader.reads_all = bool(masker.plan.words or masker.plan.patterns)
+        # Between embedded documents there may be any length of other text, which a tuple would have copied at once.
+        self._reader.redacts = not nesting
         self._writer = JsonWriter(paths.strict)
         self._values = ValueMasker(masker, stored, self._writer, strict=paths.strict)
         self._known: KnownSpans | None = None
@@ -64,7 +66,7 @@ class JsonStream:
 
     def whole_in_pieces(self, document: bytes, known: Iterable[Found]) -> Iterator[JsonPiece]:
         if spans := KnownSpans(known):
-            self._known, self._reader.reads_all = spans, True
+            self._known, self._reader.reads_all, self._reader.redacts = spans, True, False
         return self.pieces(document, last=True)
 
     def feed(self, data: bytes, *, last: bool = False) -> JsonPiece:
@@ -77,7 +79,7 @@ class JsonStream:
     def leaves(self, document: bytes) -> Iterator[tuple[KeyPath, bytes | None]]:
         """Each string and null of whole documents, with those of the JSON inside strings. It masks nothing."""
         reader = self._reader
-        reader.reads_nulls = True
+        reader.reads_nulls, reader.redacts = True, False
         for _ in self._read_embedded(document) if self._nesting else self._read_whole(document):
             values, reader.values, reader.labelled = reader.values, [], []
             for value in values:
@@ -144,7 +146,7 @@ class JsonStream:
             _check_size(value.end - value.start)
             value.text = yield from unescaping(text, value.start + 1, value.end - 1)
             reader.take_long()
-        yield 10 + reader.work + (reader.reached - before) // 32
+        yield 10 + reader.work + (reader.reached - before) // 64
         return state
 
     def _read_whole(self, text: bytes) -> Steps[None]:
@@ -195,6 +197,8 @@ class JsonStream:
             return
         yield self._detect(values)
         for value in values if known or reader.has_long else labelled:
+            if isinstance(value, tuple):
+                continue
             if value.is_long and value.is_string and (value.is_key or not value.state.hidden):
                 value.spans = (yield from self._detect_long(value)) or None
             if known and known.reaches(value) and (value.is_key or not value.state.kinds):

@@ -14,7 +14,7 @@ Groups = dict[str, tuple[list[int], list[bytes]]]
 
 STARS = b'"%b"' % HIDDEN.encode()
 # Any more text between two values is copied in slices.
-LONGEST_GAP = 128 << 10
+LONGEST_GAP = 256 << 10
 _HIDDEN = HIDDEN.encode()
 _BARE_END, _QUOTED_END = b"\n%b\n" % SEPARATOR, b'"\n%b\n' % SEPARATOR
 
@@ -39,6 +39,8 @@ def lines_of(values: list[Any]) -> tuple[bytes, list[Any], list[int]]:
     before: bytes
     after: bytes
     for value in values:
+        if type(value) is tuple:
+            continue
         is_key: cython.bint = value.is_key
         if (value.state.hidden and not is_key) or (value.is_long and value.is_string):
             continue
@@ -83,7 +85,8 @@ class JsonWriter:
 
     def take(self) -> JsonPiece:
         piece: JsonPiece = self.piece
-        piece.shown, piece.stored = b"".join(self.shown), b"".join(self.stored)
+        piece.shown = b"".join(self.shown)
+        piece.stored = piece.shown if self.stored == self.shown else b"".join(self.stored)
         self.piece, self.shown, self.stored = JsonPiece(), [], []
         return piece
 
@@ -93,14 +96,34 @@ class JsonWriter:
             self.stored.append(between)
             self.done = end
 
+    @cython.cfunc
+    def _replace(
+        self, text: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t, shown: bytes, stored: bytes
+    ) -> None:
+        self.shown.append(between := text[self.done : start])
+        self.stored.append(between)
+        self.shown.append(shown)
+        self.stored.append(stored)
+        self.done = end
+
     def redact(self, text: bytes, values: list[Any], index: cython.Py_ssize_t) -> int:
         """Goes through the values that need no mask, or one that their path alone gives. Returns the next's index."""
-        piece, shown, stored = self.piece, self.shown, self.stored
+        piece = self.piece
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
         found: list[tuple[int, str, bytes]] = piece.found
         longest: cython.Py_ssize_t = LONGEST_GAP
         starred: set[bytes] = set()
         while index < len(values):
             value = values[index]
+            if type(value) is tuple:
+                start, end, (redacted, key), entry = value
+                self._replace(text, start, end, redacted, STARS)
+                found.append(entry)
+                if redacted is STARS:
+                    starred.add(key)
+                index += 1
+                continue
             state = value.state
             kinds: tuple[str, ...] = state.kinds
             inside: bytes = value.text
@@ -112,25 +135,18 @@ class JsonWriter:
                 index += 1
                 continue
             if kinds:
-                start: cython.Py_ssize_t = value.start
-                if (redacted := state.redacted) is None or start - self.done > longest:
+                if (redacted := state.redacted) is None or (start := value.start) - self.done > longest:
                     break
-                record, between = value.record, text[self.done : start]
                 for kind in kinds:
-                    found.append((record, kind, inside))
-                shown.append(between)
-                stored.append(between)
+                    found.append((value.record, kind, inside))
                 if value.is_string:
-                    shown.append(redacted)
-                    stored.append(STARS)
+                    self._replace(text, start, value.end, redacted, STARS)
                     if redacted is STARS:
                         starred.add(state.key)
                 else:
-                    shown.append(b"null")
-                    stored.append(b"null")
+                    self._replace(text, start, value.end, b"null", b"null")
                     for kind in state.hidden:
                         piece.nulled.add((state.key, kind))
-                self.done = value.end
             elif 0x22 in inside:
                 break
             if (subject := state.subject) is not None:

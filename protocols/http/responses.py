@@ -17,13 +17,14 @@ from protocols.http.sse import EVENT_STREAM, SseEvent, SseParser
 from protocols.http.upstream import Response
 from protocols.transport.pacing import LARGE, joined, offload
 from protocols.transport.scanning import run_end
+from protocols.transport.streams import CHUNK
 
 # How to read a body, from a kind that knows better than the response says.
 Hint = Literal["json", "text"] | None
 
 # A response of up to this size is masked before its status goes out, so that a refusal can still set the status.
 MAX_BUFFERED = 1 << 20
-_BUFFER_SECONDS = 0.05
+_BUFFER_SECONDS, _PAIR_SECONDS = 0.05, 0.005
 SILENCE = SseEvent(None)
 _TEXT = re.compile(r"text/.*|.*[/+-](json|ndjson|jsonl|json-seq|xml|yaml|javascript|graphql|csv|sql)|")
 _CHARSET = re.compile(r'charset="?(?!utf-?8|us-ascii|iso-8859|latin|windows-125)', re.IGNORECASE)
@@ -119,6 +120,9 @@ async def send_stream(exchange: Exchange, response: Response, body: BodyFilter, 
     await exchange.start(response.status, exchange.headers_of(response))
     while room > 0:
         data = await response.read(body.flush_timeout)
+        if data and len(data) > CHUNK // 2 and not response.connection.socket.quiet:
+            # Much of the cost is for each chunk, so a fast target's chunks go in pairs.
+            data += await response.read(_PAIR_SECONDS) or b""
         shown = body.release() if data is None else await body.feed(data, last=not data)
         await exchange.client.write(shown[:room])
         room = 0 if data == b"" else room - len(shown)
