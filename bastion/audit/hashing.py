@@ -49,13 +49,15 @@ def without_zeros(values: list[bytes]) -> list[bytes]:
 
 
 def digests(keyed: blake2b, values: list[bytes]) -> bytes:
-    hashes: list[bytes] = []
+    hashes: bytearray = bytearray()
+    one: bytes
     copy, update, digest = keyed.copy, blake2b.update, blake2b.digest
     for value in values:
         hashed = copy()
         update(hashed, value)
-        hashes.append(digest(hashed))
-    return b"".join(hashes)
+        one = digest(hashed)
+        hashes.extend(one)
+    return bytes(hashes)
 
 
 class SortedHashes:

@@ -14,7 +14,7 @@ from bastion.masking.engine import Masker
 from bastion.masking.fingerprints import Fingerprint, ShownMasks
 from bastion.masking.rows import RowMasker
 from bastion.masking.styles import HIDDEN
-from protocols.contract import Cells
+from protocols.contract import Cells, RowTemplate
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +27,8 @@ class OneRow:
     _masker: Masker
     _personal: tuple[int, ...]
     _readable: tuple[int, ...]
-    # For each cell, whether it is stored as stars.
-    _starred: tuple[bool, ...]
     shown: Mapping[int, Cells]
+    template: RowTemplate
     # The counts by kind, without and with those that are zero.
     found: Mapping[str, int]
     counts: Mapping[str, int]
@@ -47,7 +46,7 @@ class OneRow:
         read = BETWEEN_CELLS.join([row[place] or b"" for place in self._readable])
         if self._readable and not self._masker.has_no_trigger(read):
             return None
-        cells = zip(self._starred, row, strict=True)
+        cells = zip(self.template.starred, row, strict=True)
         return orjson.dumps(
             [HIDDEN if stars else None if cell is None else cell.decode("utf-8", "replace") for stars, cell in cells]
         )
@@ -68,8 +67,12 @@ def one_row(plan: ColumnPlan, masker: Masker) -> OneRow | None:
         masker,
         tuple(plan.personal),
         tuple(plan.readable),
-        tuple(each == [STARS] for each in stored),
         shown,
+        RowTemplate(
+            {place: cell for place, (cell,) in shown.items()},
+            [each == [STARS] for each in stored],
+            frozenset([*plan.readable, *(each.place for each in names)]),
+        ),
         {kind: count for kind, count in rows.found.items() if count},
         rows.found,
         list(rows.nulled),

@@ -32,9 +32,15 @@ class RowLines:
         self.count += count
         if not columns:
             return []
-        if size > large.LARGE:
-            return self._add_large(columns)
-        self.hash.update(text := _lines(columns, count))
+        return self._add_large(columns) if size > large.LARGE else self._add(_lines(columns, count), count)
+
+    def add_written(self, text: bytes, count: int) -> list[bytes]:
+        """As `add`, for lines that are written already."""
+        self.count += count
+        return self._add(text, count)
+
+    def _add(self, text: bytes, count: int) -> list[bytes]:
+        self.hash.update(text)
         if self.is_cut:
             return []
         if self._takes(len(text) - count):

@@ -1,4 +1,5 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import orjson
 
@@ -9,13 +10,15 @@ from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.gate.row_lines import RowLines
 from bastion.masking.column_plans import PLANS
 from bastion.masking.rows import RowMasker
-from protocols.contract import Cells, Column
+from protocols.contract import Cells, Column, RowTemplate
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import Pacer, in_thread
 
 # Rows of no more bytes than this are masked on the loop, whatever is in them. Stand-ins take long to make.
 _SMALL, _SMALL_IF_FAKED = 2048, 256
 _MANY_COLUMNS, _MANY_CELLS = 64, 16_000
+# After a batch that was rewritten in vain, so many get no template.
+_BACK_OFF = 8
 
 
 class RowRecorder:
@@ -34,6 +37,7 @@ class RowRecorder:
         # It is made for the first batch that is not a `OneRow`.
         self._rows: RowMasker | None = None
         self._first: OneRow | None = None
+        self._backing_off = 0
 
     @property
     def nulled(self) -> Sequence[str]:
@@ -63,10 +67,36 @@ class RowRecorder:
         await checks.save_fingerprints(self.found)
         return shown
 
+    def template(self, columns: Sequence[Column]) -> RowTemplate | None:
+        if self._backing_off:
+            self._backing_off -= 1
+            return None
+        with self._checks.fail_closed():
+            one = self._one_row(columns)
+        return one.template if one else None
+
+    async def feed_rewritten(self, columns: Sequence[Column], cells: Sequence[Cells], lines: bytes, count: int) -> bool:
+        checks, masker = self._checks, self._masker
+        with checks.fail_closed():
+            if not masker.is_uniform(columns, cells):
+                self._backing_off = _BACK_OFF
+                return False
+            # This counts the values, and notes their masks.
+            masker.mask(columns, cells)
+        if checks.step.tracker.watched:
+            await self._count(columns, cells, True)
+        await self._record_quickly(columns, cells, partial(self._lines.add_written, lines, count), is_small=False)
+        await checks.save_fingerprints(self.found)
+        return True
+
+    def _one_row(self, columns: Sequence[Column]) -> OneRow | None:
+        masker = self._checks.masker
+        return one_row(PLANS.plan(masker, columns), masker) if len(columns) <= _MANY_COLUMNS else None
+
     def _feed_one(self, columns: Sequence[Column], cells: Sequence[Cells]) -> Mapping[int, Cells] | None:
         """Returns None, and has changed nothing, unless this is a `OneRow`."""
         checks, row = self._checks, [each[0] for each in cells]
-        one = one_row(PLANS.plan(checks.masker, columns), checks.masker) if len(columns) <= _MANY_COLUMNS else None
+        one = self._one_row(columns)
         if one is None or (line := one.line(row)) is None:
             return None
         hashed = []
@@ -99,22 +129,28 @@ class RowRecorder:
         if checks.step.tracker.watched:
             await self._count(columns, cells, is_quick)
         if is_quick:
-            was_cut, action, subjects = self._lines.is_cut, checks.step.action, checks.fields.subjects
-            with checks.fail_closed():
-                self._note_found()
-                self._record(columns, self._names(columns), self._lines.add(stored, count, size), was_cut)
-                is_attributed = attribution.in_plain_rows(checks.subjects, masker, cells, action, subjects)
-                if is_small and not is_attributed:
-                    attribution.in_rows(checks.subjects, masker, cells, action, subjects)
-            if not (is_small or is_attributed):
-                with checks.fail_closed():
-                    hashed = await in_thread(self._subjects, cells)
-                await self._collect(hashed)
+            await self._record_quickly(columns, cells, partial(self._lines.add, stored, count, size), is_small=is_small)
         else:
             await self._record_slowly(columns, cells, stored, count, size)
+        return shown
+
+    async def _record_quickly(
+        self, columns: Sequence[Column], cells: Sequence[Cells], add_lines: Callable[[], list[bytes]], *, is_small: bool
+    ) -> None:
+        checks, masker, was_cut = self._checks, self._masker, self._lines.is_cut
+        action, subjects = checks.step.action, checks.fields.subjects
+        with checks.fail_closed():
+            self._note_found()
+            self._record(columns, self._names(columns), add_lines(), was_cut)
+            is_attributed = attribution.in_plain_rows(checks.subjects, masker, cells, action, subjects)
+            if is_small and not is_attributed:
+                attribution.in_rows(checks.subjects, masker, cells, action, subjects)
+        if not (is_small or is_attributed):
+            with checks.fail_closed():
+                hashed = await in_thread(self._subjects, cells)
+            await self._collect(hashed)
         if checks.has_many_subjects:
             checks.log_subjects(self.found)
-        return shown
 
     async def _count(self, columns: Sequence[Column], cells: Sequence[Cells], is_quick: bool) -> None:
         checks, masker = self._checks, self._masker

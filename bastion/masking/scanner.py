@@ -48,9 +48,13 @@ class Scanner:
         return hits
 
     def hits(self, text: bytes, among: Container[object]) -> bool:
+        """It also says yes as soon as any triggers have hit thousands of times, which bounds its work."""
         found: list[int] = []
         for database in self._databases:
-            database.scan(text, _note, found)
+            try:
+                database.scan(text, _note, found)
+            except hyperscan.ScanTerminated:
+                return True
             if found and any(database.keys[trigger] in among for trigger in found):
                 return True
             found.clear()
@@ -80,5 +84,6 @@ class _Database:
         self._database.scan(text, on_hit, 0, context, scratch)
 
 
-def _note(trigger: int, start: int, end: int, flags: int, found: Any) -> None:
+def _note(trigger: int, start: int, end: int, flags: int, found: Any) -> bool:
     found.append(trigger)
+    return len(found) > _MANY_HITS

@@ -1,7 +1,7 @@
 """A permit, and the three ways in which a result passes through one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from protocols.contract.actions import Outcome, Write
 from protocols.contract.shapes import Cells, Column, JsonLayout
@@ -33,6 +33,17 @@ class StreamResult(Protocol):
     def resize(self, width: int, height: int) -> None: ...
 
 
+class RowTemplate(NamedTuple):
+    """What becomes of each row of some columns, if the detectors find nothing in it. A NULL stays NULL."""
+
+    # By place, the short constant or the NULL that the client gets in place of a value.
+    replaced: Mapping[int, bytes | None]
+    # For each column, whether its values are recorded as `***`. Any that is replaced is.
+    starred: Sequence[bool]
+    # The places of the columns whose values the gate must read.
+    read: frozenset[int]
+
+
 class TableResult(Protocol):
     """A result that is rows."""
 
@@ -43,6 +54,16 @@ class TableResult(Protocol):
 
         They took `size` bytes on the wire. What follows from `columns` is kept by that object, which must not change.
         It may wait for an approver, and the handler reads no further meanwhile. It may raise Withheld.
+        """
+
+    def template(self, columns: Sequence[Column]) -> RowTemplate | None:
+        """Returns None if the next rows must go through `feed`."""
+
+    async def feed_rewritten(self, columns: Sequence[Column], cells: Sequence[Cells], lines: bytes, count: int) -> bool:
+        """As `feed`, for rows rewritten by the template. Returns False, having done nothing, if they need `feed`.
+
+        `lines` has each row as a line of JSON. A column of `cells` that is not read is empty, unless it is starred:
+        then it shows which values are NULL.
         """
 
     @property

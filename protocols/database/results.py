@@ -1,9 +1,10 @@
 """Rows on their way from the server to the client: masked, or withheld and then cancelled."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
+from protocols.database.rewriting import rewrite
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import in_thread
 
@@ -11,6 +12,8 @@ from protocols.transport.pacing import in_thread
 _CANCEL_AFTER_BYTES = 1 << 20
 # Rows are converted in a thread if they have more cells than this, or, where that is slow, more bytes than this.
 _MOST_CELLS, _MOST_BYTES = 16_000, 8 << 10
+# Fewer rows than this do not repay what rewriting takes to set up.
+_FEWEST_REWRITTEN = 16
 
 
 class RowCodec(Protocol):
@@ -19,6 +22,8 @@ class RowCodec(Protocol):
     columns: Sequence[Column]
     # Whether `as_text` or `as_sent` may take a step for each cell, or for each part of one.
     is_slow: bool
+    # It is set if the rows are in a format that `rewrite` reads.
+    rewritable_as: Literal["postgres", "mysql"] | None
 
     @property
     def converted(self) -> Sequence[int]:
@@ -33,7 +38,7 @@ class RowCodec(Protocol):
         """Returns a column for the wire. It came as `sent`, was read as `text`, and may be seen as `shown`."""
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:
-        """Returns the rows for the wire. Messages that need no numbers may come joined."""
+        """Returns the rows for the wire. Messages that need no numbers may come joined, or in parts."""
 
 
 class ResultFilter:
@@ -51,22 +56,28 @@ class ResultFilter:
         """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
         size = sum(map(len, rows))
         if not self.withheld:
-            is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or len(rows) * len(codec.columns) > _MOST_CELLS
-            sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
             try:
-                changed = await self.permit.table.feed(codec.columns, text, len(rows), size)
+                return await self._passed(codec, rows, size)
             except Withheld as refusal:
                 self.withheld = refusal
-            else:
-                if not changed:
-                    return rows
-                if is_slow:
-                    return await in_thread(_written, codec, sent, text, changed)
-                return _written(codec, sent, text, changed)
         before, self._dropped = self._dropped, self._dropped + size
         if cancel and before < _CANCEL_AFTER_BYTES <= self._dropped:
             await cancel()
         return []
+
+    async def _passed(self, codec: RowCodec, rows: list[bytes], size: int) -> list[bytes]:
+        table, columns, count = self.permit.table, codec.columns, len(rows)
+        is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or count * len(columns) > _MOST_CELLS
+        if count >= _FEWEST_REWRITTEN and codec.rewritable_as and not is_slow and (template := table.template(columns)):
+            new = rewrite(rows, template, codec.rewritable_as == "mysql")
+            if new and await table.feed_rewritten(columns, new.cells, new.lines, count):
+                return new.rows
+        sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
+        if not (changed := await table.feed(columns, text, count, size)):
+            return rows
+        return (
+            await in_thread(_written, codec, sent, text, changed) if is_slow else _written(codec, sent, text, changed)
+        )
 
     @property
     def mask_warning(self) -> str | None:

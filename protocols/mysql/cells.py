@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
 from protocols.mysql import framing, wire
@@ -113,6 +114,7 @@ class ResultSetCodec:
             # Whether a derived table gets a key depends on the plan, and so on the values. Its origin has no table.
             self._fields = [f if f.origin[1] else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
         self._binary = self.is_slow = binary
+        self.rewritable_as: Literal["postgres", "mysql"] | None = None if binary else "mysql"
         self._widths = [_WIDTHS.get(field.type, framing.COUNTED) for field in self._fields]
         self.converted = [place for place, field in enumerate(self._fields) if binary or field.type in _STRINGS]
         self._revealed = fields.revealed

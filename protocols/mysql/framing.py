@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import cython
 
 from protocols.contract import Malformed
+from protocols.transport.fields import SHORT_SLICES
 from protocols.transport.large import LARGE, part
 
 # A packet of this size goes on in the next.
@@ -13,7 +14,6 @@ FULL = 0xFFFFFF
 # The width of a value that starts with its length.
 COUNTED = -1
 _BYTES = [bytes([number]) for number in range(256)]
-_SIZES = [size.to_bytes(3, "little") for size in range(1024)]
 _MISMATCH = "a row does not have the columns that were described"
 _CUT_SHORT = "a packet ends too soon"
 
@@ -60,16 +60,16 @@ def take_rows(packets: deque[tuple[int, bytes]], due: cython.int, longest: cytho
 
 def numbered(payloads: Sequence[bytes], number: cython.int) -> bytes:
     """Builds a packet of each payload, which must fit in one."""
-    pieces: list[bytes] = []
-    sizes: list[bytes] = _SIZES
-    numbers: list[bytes] = _BYTES
+    out: bytearray = bytearray()
     payload: bytes
     for payload in payloads:
-        pieces.append(sizes[len(payload)] if len(payload) < len(sizes) else len(payload).to_bytes(3, "little"))
-        pieces.append(numbers[number])
-        pieces.append(payload)
+        out.append(len(payload) & 0xFF)
+        out.append(len(payload) >> 8 & 0xFF)
+        out.append(len(payload) >> 16)
+        out.append(number)
+        out.extend(payload)
         number = (number + 1) & 0xFF
-    return b"".join(pieces)
+    return bytes(out)
 
 
 def read_columns(rows: Sequence[bytes], widths: list[int], binary: cython.bint) -> list[Sequence[bytes | None]]:
@@ -78,6 +78,7 @@ def read_columns(rows: Sequence[bytes], widths: list[int], binary: cython.bint) 
     columns: list[list[bytes | None]] = [[] for _ in range(count)]
     cells: list[bytes | None]
     data: bytes
+    slices: list[slice] = SHORT_SLICES
     large: cython.Py_ssize_t = LARGE
     place: cython.Py_ssize_t
     at: cython.Py_ssize_t
@@ -112,7 +113,10 @@ def read_columns(rows: Sequence[bytes], widths: list[int], binary: cython.bint) 
                     at += width
             if size > end - at:
                 raise Malformed(_CUT_SHORT)
-            cells.append(part(data, at, at + size) if end > large else data[at : at + size])
+            if size < 32 and at < 256:
+                cells.append(data[slices[at << 5 | size]])
+            else:
+                cells.append(part(data, at, at + size) if end > large else data[at : at + size])
             at += size
         if at != end:
             raise Malformed(_MISMATCH)

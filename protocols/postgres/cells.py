@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 
 from protocols.contract import Cells, Column, RoughType, ValueType
 from protocols.postgres import binary, framing, wire
@@ -137,12 +138,13 @@ class DataRowCodec:
         self.columns: Sequence[Column] = tuple(map(_column, fields, masks))
         self.converted = [place for place, field in enumerate(fields) if field.binary]
         self.is_slow = bool(self.converted)
+        self.rewritable_as: Literal["postgres", "mysql"] | None = None if self.converted else "postgres"
 
     def split(self, rows: list[bytes]) -> list[Cells]:
         return framing.read_columns(rows, len(self.columns))
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:
-        return [framing.write_rows(columns)]
+        return framing.write_rows(columns)
 
     def as_text(self, place: int, cells: Cells) -> Cells:
         field = self._fields[place]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import cast
+from typing import Literal, cast
 
 from protocols.contract import Cells, Column, Malformed
 from protocols.postgres import framing
@@ -80,6 +80,7 @@ class CopyCodec:
         self._quote, self._escape = format.quote, format.escape
         self.converted: Sequence[int] = range(self._count)
         self.is_slow = True
+        self.rewritable_as: Literal["postgres", "mysql"] | None = None
         signs = {b"d": re.escape(self._delimiter), b"q": re.escape(self._quote), b"e": re.escape(self._escape)}
         if self._csv:
             bare, escaped, special = rb"[^%(d)b]*+", rb"%(e)b([%(q)b%(e)b])", rb"[%(q)b%(e)b]"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import cython
 
 from protocols.contract import Malformed
+from protocols.transport.fields import SHORT_SLICES
 from protocols.transport.large import LARGE, part
 
 _INT = struct.Struct(">i")
@@ -48,6 +49,7 @@ def read_columns(messages: Sequence[bytes], count: cython.Py_ssize_t) -> list[Se
     columns: list[list[bytes | None]] = [[] for _ in range(count)]
     cells: list[bytes | None]
     data: bytes
+    slices: list[slice] = SHORT_SLICES
     large: cython.Py_ssize_t = LARGE
     at: cython.Py_ssize_t
     end: cython.Py_ssize_t
@@ -65,15 +67,18 @@ def read_columns(messages: Sequence[bytes], count: cython.Py_ssize_t) -> list[Se
             size = ((size << 8 | data[at - 3]) << 8 | data[at - 2]) << 8 | data[at - 1]
             if size > end - at:
                 raise Malformed(_MISMATCH)
-            cells.append(part(data, at, at + size) if end > large else data[at : at + size])
+            if size < 32 and at < 256:
+                cells.append(data[slices[at << 5 | size]])
+            else:
+                cells.append(part(data, at, at + size) if end > large else data[at : at + size])
             at += size
         if at != end:
             raise Malformed(_MISMATCH)
     return list(columns)
 
 
-def write_rows(columns: Sequence[Sequence[bytes | None]]) -> bytes:
-    """Builds DataRow messages from cells that are given column by column."""
+def write_rows(columns: Sequence[Sequence[bytes | None]]) -> list[bytes]:
+    """Builds DataRow messages, in parts, from cells that are given column by column. A long cell is not copied."""
     # A column that has one value throughout, as a masked one has, is written once, before the next that varies.
     varying: list[list[bytes | None]] = []
     fixed: list[bytes] = [len(columns).to_bytes(2)]
@@ -82,38 +87,46 @@ def write_rows(columns: Sequence[Sequence[bytes | None]]) -> bytes:
         if first is column[-1] and (first is None or len(first) < 16) and column.count(first) == len(column):
             fixed[-1] += _NULL if first is None else _LENGTHS[len(first)] + first
         else:
-            varying.append(list(column))
+            varying.append(column if type(column) is list else list(column))
             fixed.append(b"")
-    pieces: list[bytes] = []
+    parts: list[bytes] = []
+    out: bytearray = bytearray()
     lengths: list[bytes] = _LENGTHS
     starts: list[bytes] = _ROW_STARTS
+    least: cython.Py_ssize_t = sum(map(len, fixed)) + 4 * len(varying) + 4
+    ending: bytes = fixed.pop()
     row: cython.Py_ssize_t
     place: cython.Py_ssize_t
-    head: cython.Py_ssize_t
-    size: cython.Py_ssize_t
     total: cython.Py_ssize_t
-    least: cython.Py_ssize_t = sum(map(len, fixed)) + 4 * len(varying) + 4
-    before: bytes
+    cells: list[bytes | None]
+    piece: bytes
     for row in range(len(columns[0])):
-        head, total = len(pieces), least
-        pieces.append(b"")
+        total = least
+        for cells in varying:
+            cell = cells[row]
+            if cell is not None:
+                piece = cell
+                total += len(piece)
+        piece = starts[total] if total < len(starts) else b"D" + _INT.pack(total)
+        out.extend(piece)
         for place in range(len(varying)):
-            before = fixed[place]
-            if before:
-                pieces.append(before)
+            piece = fixed[place]
+            out.extend(piece)
             cell = varying[place][row]
             if cell is None:
-                pieces.append(_NULL)
+                out.extend(b"\xff\xff\xff\xff")
                 continue
-            size = len(cell)
-            total += size
-            pieces.append(lengths[size] if size < len(lengths) else _INT.pack(size))
-            pieces.append(cell)
-        before = fixed[-1]
-        if before:
-            pieces.append(before)
-        pieces[head] = starts[total] if total < len(starts) else b"D" + _INT.pack(total)
-    return b"".join(pieces)
+            piece = cell
+            if len(piece) < len(lengths):
+                length: bytes = lengths[len(piece)]
+                out.extend(length)
+                out.extend(piece)
+            else:
+                parts += (bytes(out) + _INT.pack(len(piece)), piece)
+                out.clear()
+        out.extend(ending)
+    parts.append(bytes(out))
+    return parts
 
 
 def write_lines(columns: Sequence[Sequence[bytes]], delimiter: bytes) -> bytes:

@@ -131,7 +131,7 @@ class ReplyForwarder:
             entry.rows += batch
             return []
         rows = await self._running().rows(batch, self._cancel_withheld)
-        return list(map(fast_path.response, rows)) if entry.for_function_call else rows
+        return [fast_path.response(b"".join(rows))] if entry.for_function_call and rows else rows
 
     async def _cancel_withheld(self) -> None:
         """Cancels a long result, unless that could undo a write that is to be kept, or hit another statement."""

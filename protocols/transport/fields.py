@@ -5,6 +5,9 @@ from typing import ClassVar, Literal
 from protocols.contract import Malformed
 from protocols.transport.large import LARGE, part
 
+# By `start << 5 | size`. Making a slice for each cell would add a third to the cost of splitting rows.
+SHORT_SLICES = [slice(start, start + size) for start in range(256) for size in range(32)]
+
 
 class TooLarge(Malformed):
     """A message that is over the size limit."""

@@ -27,7 +27,9 @@ _SQL = (
     Malformed,
     seeds=[
         wire.message(b"B", b"p\0s\0\0\1\0\1\0\2\0\0\0\1x\xff\xff\xff\xff\0\0") + wire.SYNC,
-        wire.message(b"T", b"\0\1name\0", bytes(18)) + framing.write_rows([[b"a"], [None]]) + wire.error("42000", "no"),
+        wire.message(b"T", b"\0\1name\0", bytes(18))
+        + framing.write_rows([[b"a"], [None]])[0]
+        + wire.error("42000", "no"),
     ],
 )
 def postgres_wire(choice, data):

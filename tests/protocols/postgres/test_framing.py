@@ -17,11 +17,11 @@ def test_the_compiled_form_reads_and_writes_as_the_plain_one():
     dice = random.Random(1)
     for _ in range(400):
         columns = random_columns(dice)
-        bad = damaged(dice, both_forms("protocols.postgres.framing")[1].write_rows(columns))
+        bad = damaged(dice, b"".join(both_forms("protocols.postgres.framing")[1].write_rows(columns)))
         results = []
         for form in both_forms("protocols.postgres.framing"):
             messages, others = [], []
-            written = form.write_rows(columns)
+            written = b"".join(form.write_rows(columns))
             assert form.cut(written, 1 << 20, messages) == len(written)
             assert form.read_columns(messages, len(columns)) == columns
             lines = form.write_lines([[cell or b"" for cell in column] for column in columns], b"\t")

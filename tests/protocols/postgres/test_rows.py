@@ -23,7 +23,7 @@ def message(row):
 def test_rows_are_read_and_written_whole(rows):
     messages, columns = list(map(message, rows)), list(map(list, zip(*rows, strict=True)))
     assert framing.read_columns(messages, len(columns)) == columns
-    assert framing.write_rows(columns) == b"".join(messages)
+    assert b"".join(framing.write_rows(columns)) == b"".join(messages)
     for other in (len(columns) - 1, len(columns) + 1):
         with pytest.raises(Malformed):
             framing.read_columns(messages, other)
