@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from protocols.postgres.analysis.lookups import OUTDATED
-from tests.harness.grants import grant
+from tests.harness.grants import EVERYTHING, grant
 from tests.harness.postgres import by_listener, listener, token
 from tests.harness.postgres_raw import (
     SYNC,
@@ -312,3 +312,25 @@ def test_drivers_lose_and_repeat_nothing_while_checks_keep_failing(dsn_of, shop,
     outdating.result()
     assert shop.run(f"select n from {schema}.visits order by n") == [(number,) for number in range(600)]
     assert failures() > 0
+
+
+@pytest.mark.sample(2)
+@pytest.mark.parametrize(
+    "sql", ["select name from {} where id = %s", "update {} set note = 'x' where id = %s returning name"]
+)
+def test_a_result_is_withheld_from_a_repeated_statement(start_bastion, shop, schema, sql):
+    """The rule applies only to one constant, so the plan was made and used without it."""
+    mask = {"id": "personal", "targets": ["shop"], "fields": {"customers.name": "name"}}
+    when = {"matches": "id = 2", "returns": ["name"], "more_than": 1}
+    rule = {"id": "few", "targets": ["shop"], "when": when, "then": "deny"}
+    policy = {"grant": [grant("ana", ["shop"], verbs=EVERYTHING)], "mask": [mask], "rule": [rule]}
+    bastion, sql = (
+        start_bastion(listener() | {"targets": {"shop": shop.target()}}, policy),
+        sql.format(f"{schema}.customers"),
+    )
+    with psycopg.connect(by_listener(bastion, "shop", token(bastion.user("ana"), "shop")), autocommit=True) as ana:
+        for _ in range(2):
+            assert [ana.execute(sql % 1).fetchall() for _ in range(RUNS)] == [[("***",)]] * RUNS
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="few"):
+                ana.execute(sql % 2)
+    assert shop.run(f"select note from {schema}.customers where id = 2 order by 1") == [("three",), ("two",)]
