@@ -14,6 +14,7 @@ from bastion.masking import escapes
 from bastion.masking.fake.shown import ShownStandIns
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.styles import HIDDEN
+from protocols.transport import scanning
 
 # What stood beside a mask, and the mask's shape.
 Fingerprint = tuple[bytes, bytes]
@@ -158,7 +159,7 @@ class SentText:
 
     def __init__(self, text: bytes) -> None:
         self._text = _readable(text)
-        self.shapes = {shape_of(run) for run in set(_STARS.findall(self._text))}
+        self.shapes = {shape_of(run) for run in {found[0] for found in scanning.finditer(_STARS, self._text)}}
         if b"3" in self.shapes:
             self.shapes.add(WHOLE_FIELD)
 

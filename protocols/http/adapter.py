@@ -11,11 +11,14 @@ from protocols.http.model import Headers, Request
 from protocols.http.responses import send_response
 from protocols.http.upstream import HttpCredential
 from protocols.http.writes import BodyGuard, WriteBuilder, erased_by
+from protocols.transport import scanning
+from protocols.transport.pacing import offload
 
 READS = ("GET", "HEAD", "OPTIONS")
 _METHODS = (*READS, "POST", "PUT", "PATCH", "DELETE")
 # Frameworks take another method from this parameter, in a query or a body. To PHP a dot or a space is an underscore.
-_OVERRIDE = re.compile(r'[?&\n][_. ]method=|name="?_method\b|"_method"\s*:', re.IGNORECASE)
+# The end of the text counts as a colon, since a long text is searched in windows.
+_OVERRIDE = re.compile(r'[?&\n][_. ]method=|name="?_method\b|"_method"\s*+(?::|\Z)', re.IGNORECASE)
 SLOW_BODY_SECONDS = 0.2
 
 
@@ -33,7 +36,7 @@ class HttpAdapter:
         layout = JsonLayout(tuple(sorted(scopes)))
         pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.aliases(request.path))
         action = await describe.paced_action(self.session, request, [pair], layout, read_only=request.method in READS)
-        if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
+        if request.method not in _METHODS or await _overrides_method(action):
             action = replace(action, pairs=(replace(pair, verb="opaque"),), read_only=False)
         await self.pass_through(exchange, action, pair, layout)
 
@@ -47,7 +50,7 @@ class HttpAdapter:
     async def pass_through(self, exchange: Exchange, action: Action, pair: Pair, layout: JsonLayout) -> None:
         """Forwards a request to an API of unknown shape, and returns its masked response."""
         session, view, request, guard = self.session, self.session.view, exchange.request, None
-        may_write = request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")
+        may_write = request.method not in (*READS, "DELETE") or await _overrides_method(action)
         if view.guards_writes and may_write:
             opaque = bool(request.coding) and view.allows("opaque", pair.object)
             guard = await BodyGuard.of(session, request, layout, opaque=opaque)
@@ -74,6 +77,11 @@ class HttpAdapter:
     def error_trailer(self, status: int, refusal: Refused, request: Request) -> bytes:
         """The last bytes of a response that has started and is about to be cut off."""
         return b""
+
+
+async def _overrides_method(action: Action) -> bool:
+    text = action.command or ""
+    return await offload(len(text), lambda: scanning.search(_OVERRIDE, text) is not None)
 
 
 def generic_error(status: int, refusal: Refused) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 
 from protocols.contract import Malformed
 from protocols.http.sliced_json import WINDOW, SlicedParser, as_dict
-from protocols.transport.large import LARGE
+from protocols.transport.large import LARGE, gathered
 from protocols.transport.pacing import batches
 
 JsonObject = dict[str, Any]
@@ -132,22 +132,34 @@ class _CountingParser(SlicedParser):
         return members
 
 
-def dumps(value: object, sort_keys: bool = False, ensure_ascii: bool = False) -> str:
+def dumps(value: object) -> str:
     """Writes a value on one line, with each number as it was read."""
+    parts: list[str] = []
+    _write(value, parts, False, json.encoder.encode_basestring)
+    return "".join(parts)
+
+
+def _write(value: object, parts: list[str], sort_keys: bool, quoted: Callable[[str], str]) -> None:
     if isinstance(value, RawJson | NumberText):
-        return value.text if isinstance(value, RawJson) else value
-    if isinstance(value, str):
-        write = json.encoder.encode_basestring_ascii if ensure_ascii else json.encoder.encode_basestring
-        if len(value) <= LARGE:
-            return write(value)
-        return "".join(['"', *(write(value[at : at + LARGE])[1:-1] for at in range(0, len(value), LARGE)), '"'])
-    if isinstance(value, dict):
-        keys = sorted_keys(value) if sort_keys else value
-        members = [f"{dumps(key, False, ensure_ascii)}:{dumps(value[key], sort_keys, ensure_ascii)}" for key in keys]
-        return f"{{{','.join(members)}}}"
-    if isinstance(value, list):
-        return f"[{','.join([dumps(each, sort_keys, ensure_ascii) for each in value])}]"
-    return json.dumps(value)
+        parts.append(value.text if isinstance(value, RawJson) else value)
+    elif isinstance(value, str) and len(value) <= LARGE:
+        parts.append(quoted(value))
+    elif isinstance(value, str):
+        parts += ['"', *(quoted(value[at : at + LARGE])[1:-1] for at in range(0, len(value), LARGE)), '"']
+    elif isinstance(value, dict) and value:
+        for number, key in enumerate(sorted_keys(value) if sort_keys else value):
+            parts.append("," if number else "{")
+            _write(key, parts, sort_keys, quoted)
+            parts.append(":")
+            _write(value[key], parts, sort_keys, quoted)
+        parts.append("}")
+    elif isinstance(value, list) and value:
+        for number, each in enumerate(value):
+            parts.append("," if number else "[")
+            _write(each, parts, sort_keys, quoted)
+        parts.append("]")
+    else:
+        parts.append(json.dumps(value))
 
 
 def sorted_keys(members: JsonObject) -> Iterable[str]:
@@ -156,7 +168,14 @@ def sorted_keys(members: JsonObject) -> Iterable[str]:
 
 def dump(value: object, *, sort_keys: bool = False, ensure_ascii: bool = False) -> bytes:
     """Writes a value in UTF-8. Half of a surrogate pair, which UTF-8 cannot express, stays an escape."""
-    return dumps(value, sort_keys, ensure_ascii).encode(errors="backslashreplace")
+    parts: list[str] = []
+    _write(
+        value,
+        parts,
+        sort_keys,
+        json.encoder.encode_basestring_ascii if ensure_ascii else json.encoder.encode_basestring,
+    )
+    return gathered("".join(some).encode(errors="backslashreplace") for some in batches(parts, 32))
 
 
 def object_at(value: object, *keys: str) -> JsonObject:
