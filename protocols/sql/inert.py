@@ -5,20 +5,24 @@ from collections.abc import Iterator
 
 from protocols.contract import Syntax
 from protocols.transport.pacing import checkpoint
-from protocols.transport.scanning import finditer
+from protocols.transport.scanning import finditer, run_end
 
 _MAX_DEPTH = 8
 # A number, or a lone word where a password may stand without quotes.
 _BARE = r"(?<![\w$])\d[\d.]*+|(?:(?<==)|(?<== )|(?<=\bby ))[\w\x80-\xff]++(?![.$']|\s*+\()"
-_ESCAPED = r"'(?:[^'\\]++|''|\\.)*+'?"
+# What is inside a string, by its quote and by whether a backslash escapes there.
+_INSIDE = {
+    (quote, escapes): re.compile(rf"(?s)(?:[^{quote}\\]++|{quote * 2}|\\{'.' * escapes})*+")
+    for quote in "'\""
+    for escapes in (False, True)
+}
 # These words are followed by a text that is run.
 _RUNS = r"(?P<runs>\b(?:do|as|from|execute|immediate|plpgsql)\s*+)?"
+# Of a string, these match only the opening.
 _TOKENS = {
-    "postgres": rf"{_RUNS}(?P<text>(?<![\w$])e{_ESCAPED}|'(?:[^']++|'')*+'?"
-    r"|(?<![\w$])(?P<tag>\$(?:[a-z_\x80-\xff][\w\x80-\xff]*+)?\$)"
-    r"(?:[^$]++|(?!(?-i:(?P=tag)))\$)*+(?:(?-i:(?P=tag))|\Z))"
+    "postgres": rf"{_RUNS}(?P<text>(?<![\w$])e'|'|(?<![\w$])\$(?:[a-z_\x80-\xff][\w\x80-\xff]*+)?\$)"
     rf"|(?P<name>\"[^\"]*+\"?)|--[^\r\n]*+|(?P<nests>/\*)|{_BARE}",
-    "mysql": rf"{_RUNS}(?P<text>{_ESCAPED}|\"(?:[^\"\\]++|\"\"|\\.)*+\"?)"
+    "mysql": rf"{_RUNS}(?P<text>['\"])"
     rf"|(?P<name>`[^`]*+`?)|(?:--(?=[\x00-\x20])|#)[^\n]*+|/\*(?!M?!)(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|{_BARE}",
 }
 _PATTERNS = {name: re.compile(pattern, re.ASCII | re.DOTALL | re.IGNORECASE) for name, pattern in _TOKENS.items()}
@@ -40,10 +44,9 @@ def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int
     while depth < _MAX_DEPTH and (token := _PATTERNS[syntax].search(text, position)):
         checkpoint()
         start, position = token.span()
-        if body := token["text"]:
-            opening = token.groupdict().get("tag") or body[: 1 + body[0].isalpha()]
-            body = body[len(opening) :].removesuffix(opening.lstrip("eE"))
-            start = token.start("text") + len(opening)
+        if opening := token["text"]:
+            start, position = position, _string_end(text, position, opening, syntax)
+            body = text[start:position].removesuffix(opening.lstrip("eE"))
             if not token["runs"]:
                 yield start, start + len(body)
                 continue
@@ -55,6 +58,13 @@ def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int
             yield from (part.span() for part in _IN_COMMENT.finditer(text, start, position) if part[1])
         elif not token["name"]:
             yield start + {"-": 2, "#": 1}.get(token[0][0], 0), position
+
+
+def _string_end(text: str, at: int, opening: str, syntax: Syntax) -> int:
+    if opening[0] == "$":
+        return len(text) if (close := text.find(opening, at)) < 0 else close + len(opening)
+    at = run_end(_INSIDE[opening[-1], syntax == "mysql" or len(opening) > 1], text, at)
+    return at + text.startswith(opening[-1], at)
 
 
 def _comment_end(text: str, start: int) -> int:

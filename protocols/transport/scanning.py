@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import AnyStr
 
-from protocols.transport.pacing import batches
+from protocols.transport.pacing import batches, checkpoint
 
 # A stretch of a text, and what is put in its place.
 Replacement = tuple[int, int, str]
@@ -15,6 +15,7 @@ WINDOW = 64 << 10
 def run_end(run: re.Pattern[AnyStr], text: AnyStr, at: int) -> int:
     """Where a pattern of the form `(?:a|b)*+` ends. No alternative may match otherwise because the text is cut."""
     while (found := run.match(text, at, at + WINDOW)) and found.end() > at:
+        checkpoint()
         at = found.end()
     return at
 
