@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from protocols.mysql import describe
+from protocols.mysql import describe, statement_analysis
 from protocols.mysql.analysis import tokens
 from protocols.mysql.analysis.tokens import Dialect
 from protocols.sql.collapsing import Collapsed
@@ -156,11 +156,11 @@ def test_what_is_left_out_is_what_the_lexer_takes_for_repeats():
         others = [{each[:2] for each in found if each.kind not in tokens.LITERALS} for found in (kept, whole)]
         assert others[0] == others[1], sql
         assert collapsed.replaced(tokens.stars(kept, None)) == tokens.starred(sql, whole, None), sql
-        texts = describe._with_repeats(collapsed, kept, dialect, None).values()
+        texts = statement_analysis._with_repeats(collapsed, kept, dialect, None).values()
         ours = [value for text in texts for value in ([text.encode()] if isinstance(text, str) else text)]
-        assert sorted(ours) == sorted(text.encode() for text in describe.literals_in(whole, dialect, None).values()), (
-            sql
-        )
+        assert sorted(ours) == sorted(
+            text.encode() for text in statement_analysis.literals_in(whole, dialect, None).values()
+        ), sql
     assert count > 300
 
 
