@@ -86,12 +86,14 @@ def resident(bastion: Bastion) -> int:
 
 
 @contextmanager
-def ssh_rig(folder: Path) -> Iterator[Rig]:
+def ssh_rig(folder: Path, detect: list[str] | None = None) -> Iterator[Rig]:
+    """`detect` replaces the three kinds that the policy masks."""
+    policy = HOSTS_POLICY | {"mask": [mask | {"detect": detect or mask["detect"]} for mask in HOSTS_POLICY["mask"]]}
     with ExitStack() as stack:
         target = stack.enter_context(closing(Sshd(folder / "target", LogLevel="INFO", **ALGORITHMS)))
         jump = stack.enter_context(closing(Sshd(folder / "jump", LogLevel="INFO", **ALGORITHMS)))
         config = {"targets": {"web-1": target.target(record="all")}}
-        bastion = stack.enter_context(running_bastion(folder, config, HOSTS_POLICY, target))
+        bastion = stack.enter_context(running_bastion(folder, config, policy, target))
 
         ours = bastion.user()
         theirs = stack.enter_context(closing(_jumping_client(folder / "client", jump, target)))

@@ -190,7 +190,7 @@ class MaskedOutput:
             else:
                 self._gave_key = True
         if not (stderr or self._terminal):
-            self._shown.add(shown)
+            self._shown.follow(self._stored, shown)
         self._carried[stderr] += shown
 
     def _say(self, message: str, *, again: bool = False) -> None:
@@ -228,7 +228,19 @@ class _Digest:
     def __init__(self) -> None:
         self.size = 0
         self.hash = hashlib.sha256()
+        # The digest before the latest data, and that data.
+        self._latest: tuple[bytes, bytes] | None = None
 
     def add(self, data: bytes) -> None:
+        self._latest = self.hash.digest(), data
         self.size += len(data)
         self.hash.update(data)
+
+    def follow(self, other: "_Digest", data: bytes) -> None:
+        """Adds data. It is not hashed again if the other digest has just gone from the same state through the same."""
+        latest, other._latest = other._latest, None
+        self.size += len(data)
+        if latest == (self.hash.digest(), data):
+            self.hash = other.hash.copy()
+        else:
+            self.hash.update(data)

@@ -2,7 +2,8 @@
 
 An `Engine` compiles the `detectors` once, and gives a `Masker` for each `MaskPlan`. In a `MaskingStream`, bytes are
 split into text and escapes (`escapes`), the text is kept as a person would read it (`visible`), values
-are found in that (`scanner`, `search`, `tracker`), and the bytes they came from are starred, as the `styles` say.
+are found in that (`scanner`, `finders`, `search`, `tracker`), and the bytes they came from are starred (`taken`,
+`spans`), as the `styles` say. The `slicer` says how much of a stream can be masked without delaying other sessions.
 A terminal is also read as its screen shows it (`screen`, `grid`, `screen_text`), with the `fragments` at its margins.
 `labels` says what a key or a heading means, `layouts` finds the values under one, and `spellings` reads escapes.
 `json_stream` masks JSON, and `rows` a query's result. `fingerprints` recognises a mask when it comes back in a write.

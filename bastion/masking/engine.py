@@ -100,8 +100,8 @@ class Masker:
         tracker = self._tracker(terminal=False)
         tracker.read(data, lambda: None, final=True)
         if counts is not None:
-            counts.update(tracker.counts)
-        return spans.distinct(tracker.taken)
+            counts.update(tracker.taken.counts)
+        return tracker.taken.distinct()
 
     def find_in_slices(self, slices: Iterable[bytes]) -> Iterator[list[Found]]:
         """What `find` gives for a long text, in order: a list after each few milliseconds of work.
@@ -114,12 +114,12 @@ class Masker:
         pieces = chain.from_iterable(map(Slicer(tracker).slices, slices))
         for data, final in chain(((each, False) for each in pieces), [(b"", True)]):
             tracker.read(data, lambda: None, final=final)
-            found = spans.distinct(tracker.taken)
+            found = tracker.taken.distinct()
             certain = tracker.end if final else tracker.certain(tracker.kinds)
             # A value that ends past what is certain may yet be merged with another.
             limit = max(given, min([certain, *(start for start, end, _ in found if end > certain)]))
             yield [each for each in found if given <= each[0] < limit]
-            tracker.forget(given := limit)
+            tracker.taken.forget(given := limit)
 
     def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
         """Masks each value that is not revealed, in its kind's style. Overlapping values of two kinds are redacted."""

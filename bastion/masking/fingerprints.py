@@ -13,6 +13,7 @@ from functools import lru_cache
 from bastion.masking import escapes
 from bastion.masking.fake.shown import ShownStandIns
 from bastion.masking.json_piece import JsonPiece
+from bastion.masking.spans import runs_of_stars
 from bastion.masking.styles import HIDDEN
 from protocols.transport import scanning
 
@@ -129,8 +130,8 @@ class ShownMasks:
                 self._others.update((fingerprint, (ANYWHERE, fingerprint[1])))
                 if not self._has_room:
                     break
-        if not (self._has_room or named) and (rest := Counter(map(_by_signs, _STARS.finditer(shown)))):
-            rest -= Counter(map(_by_signs, _STARS.finditer(clear)))
+        if not (self._has_room or named) and (rest := _by_signs_in(shown)):
+            rest -= _by_signs_in(clear)
             self._others.update(rest, [(ANYWHERE, shape) for _, shape in rest])
 
 
@@ -296,20 +297,28 @@ def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: byt
 
 
 def _shown_in(text: bytes, named: bool) -> Counter[Fingerprint]:
-    found: list[Fingerprint] = []
-    end = 0
-    # `find` is many times faster than a pattern between masks. A call of `_neighbours` for each would be slower too.
-    while (start := text.find(b"*", end)) >= 0:
-        on, back = _STARS_AND_NEXT.match(text, start), _NEIGHBOUR.match(text[max(start - _REACH, 0) : start][::-1])
-        assert on and back
-        found += _shown_as(on.groups(b""), back.groups(b""), named)
-        end = on.end(1)
-    return Counter(found)
+    found: Counter[Fingerprint] = Counter()
+    for run, count in runs_of_stars(text, _REACH).items():
+        for fingerprint in _shown_as(run, named):
+            found[fingerprint] = found.get(fingerprint, 0) + count
+    return found
+
+
+def _by_signs_in(text: bytes) -> Counter[Fingerprint]:
+    found: Counter[Fingerprint] = Counter()
+    for run, count in runs_of_stars(text, 1).items():
+        found[_by_signs(next(_STARS.finditer(run)))] += count
+    return found
 
 
 # A log has the same words beside its masks over and over.
 @lru_cache(1024)
-def _shown_as(on: tuple[bytes, ...], back: tuple[bytes, ...], named: bool) -> list[Fingerprint]:
+def _shown_as(text: bytes, named: bool) -> list[Fingerprint]:
+    """The fingerprints of the first run of stars."""
+    start = text.index(b"*")
+    forwards, backwards = _STARS_AND_NEXT.match(text, start), _NEIGHBOUR.match(text[:start][::-1])
+    assert forwards and backwards
+    on, back = forwards.groups(b""), backwards.groups(b"")
     run, after, right, before, left = on[0], on[1], _word(on[2]), back[0][::-1], _word(back[1][::-1])
     shape = shape_of(run)
     if named and not (left or right):

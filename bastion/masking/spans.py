@@ -5,7 +5,6 @@ from typing import Any
 
 import cython
 
-_STARS = bytes(byte if byte < 0x20 else ord("*") for byte in range(256))
 _RUNS = [b"*" * length for length in range(256)]
 
 
@@ -53,36 +52,40 @@ def shifted(spans: Iterable[tuple[int, int]], shift: cython.longlong) -> list[tu
     return moved
 
 
+@cython.cfunc
+def _start(span: tuple[int, int]) -> cython.longlong:
+    return span[0]
+
+
+@cython.cfunc
+def _end(span: tuple[int, int]) -> cython.longlong:
+    return span[1]
+
+
 def between(spans: Iterable[tuple[int, int]], low: cython.longlong, high: cython.longlong) -> list[tuple[int, int]]:
     """The spans that start from `low` up to `high`."""
-    kept = []
-    for span in spans:
-        start: cython.longlong = span[0]
-        if low <= start < high:
-            kept.append(span)
-    return kept
+    return [span for span in spans if low <= _start(span) < high]
 
 
 def ending_after(spans: Iterable[tuple[int, int]], offset: cython.longlong) -> list[tuple[int, int]]:
-    kept = []
+    return [span for span in spans if _end(span) > offset]
+
+
+def add_starts(starts: set[Any], spans: Iterable[tuple[int, int]]) -> None:
     for span in spans:
-        end: cython.longlong = span[1]
-        if end > offset:
-            kept.append(span)
-    return kept
+        starts.add(span[0])
 
 
-def with_new_ends(spans: Iterable[tuple[int, int]], known: Iterable[tuple[int, int]]) -> Iterable[int]:
-    """The start of the last span with each end, unless that end is zero or a `known` span has it."""
-    starts = {span[1]: span[0] for span in spans}
-    starts.pop(0, None)
+def with_new_ends(spans: Iterable[tuple[int, int]], known: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The last span with each end, unless a `known` span has that end."""
+    by_end = {span[1]: span for span in spans}
     for span in known:
-        starts.pop(span[1], None)
-    return starts.values()
+        by_end.pop(span[1], None)
+    return list(by_end.values())
 
 
-def distinct(by_kind: Mapping[str, Iterable[tuple[int, int]]]) -> list[tuple[int, int, str]]:
-    """The values in order. Those of one kind that overlap are one value, which two finders have found."""
+def distinct(by_kind: Mapping[str, Iterable[tuple[int, int]]], shift: cython.longlong) -> list[tuple[int, int, str]]:
+    """The values in order, moved by `shift`. Those of one kind that overlap are one value that was found twice."""
     found: list[tuple[int, int, str]] = []
     start: cython.longlong
     end: cython.longlong
@@ -90,11 +93,11 @@ def distinct(by_kind: Mapping[str, Iterable[tuple[int, int]]]) -> list[tuple[int
         first: cython.longlong = -1
         last: cython.longlong = -1
         for start, end in sorted(spans):
-            if start >= last:
+            if start + shift >= last:
                 if first >= 0:
                     found.append((first, last, kind))
-                first = start
-            last = max(last, end)
+                first = start + shift
+            last = max(last, end + shift)
         if first >= 0:
             found.append((first, last, kind))
     found.sort()
@@ -116,34 +119,64 @@ def _stars(data: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> byt
     return _RUNS[count] if count < 256 else b"*" * count
 
 
-def paint(
-    data: bytes,
-    offset: cython.longlong,
-    values: Iterable[tuple[int, int]],
-    has_tokens: cython.bint,
-    star: Callable[[bytes], bytes],
-) -> bytes:
-    """Stars the values in `data`, which is at `offset` in its stream, but not the escapes and line breaks inside them.
+def paint(data: bytes, offset: cython.longlong, values: Iterable[tuple[int, int]]) -> bytes | None:
+    """Stars the values in `data`, which is at `offset` by their count. They may overlap or overhang.
 
-    The values are sorted. They may overlap or overhang. `star` is for one that has more than ASCII text.
+    It returns None if one has a control character other than a line break, or a character of more than two bytes.
     """
-    pieces: list[bytes] = []
-    done: cython.longlong = 0
-    start: cython.longlong
+    painted: bytearray = bytearray(data)
+    # The second byte of a character is marked with one that UTF-8 never uses, and is then taken out.
+    is_marked: cython.bint = False
+    index: cython.longlong
     end: cython.longlong
-    for start, end in values:
-        start, end = max(start - offset, done), min(end - offset, len(data))
-        if start >= end:
-            continue
-        pieces.append(data[done:start])
-        done = end
-        stars = _stars(data, start, end)
-        if stars is None:
-            value = data[start:end]
-            stars = value.translate(_STARS) if not has_tokens and value.isascii() else star(value)
-        pieces.append(stars)
-    pieces.append(data[done:])
-    return b"".join(pieces)
+    for index, end in values:
+        index, end = max(index - offset, 0), min(end - offset, len(data))
+        while index < end:
+            byte: cython.int = data[index]
+            if 0x20 <= byte < 0x80:
+                painted[index] = 42
+            elif 0xC2 <= byte <= 0xDF and index + 1 < end and 0x80 <= data[index + 1] <= 0xBF:
+                painted[index], painted[index + 1], is_marked = 42, 0xFF, True
+                index += 1
+            elif byte not in (10, 13):
+                return None
+            index += 1
+    if not is_marked:
+        return bytes(painted)
+    return None if b"\xff" in data else bytes(painted.replace(b"\xff", b""))
+
+
+@cython.cfunc
+def _reach(
+    text: bytes, index: cython.Py_ssize_t, step: cython.Py_ssize_t, most: cython.Py_ssize_t
+) -> cython.Py_ssize_t:
+    """How many bytes from `index` on are signs and then one word, on this line and before the next star."""
+    count: cython.Py_ssize_t = 0
+    in_word: cython.bint = False
+    while count < most and 0 <= index < len(text):
+        byte: cython.int = text[index]
+        if 48 <= byte <= 57 or 97 <= byte | 32 <= 122:
+            in_word = True
+        elif byte == 42 or byte == 10 or byte == 13 or (in_word and byte != 45 and byte != 95):
+            break
+        index += step
+        count += 1
+    return count
+
+
+def runs_of_stars(text: bytes, reach: cython.Py_ssize_t) -> dict[bytes, int]:
+    """Counts each run of stars, and any `@` after it, with up to `reach` bytes towards the word on either side."""
+    counts: dict[bytes, int] = {}
+    start: cython.Py_ssize_t = text.find(b"*")
+    while start >= 0:
+        end: cython.Py_ssize_t = start + 1
+        while end < len(text) and text[end] == 42:
+            end += 1
+        end += end < len(text) and text[end] == 64
+        run = text[start - _reach(text, start - 1, -1, reach) : end + max(_reach(text, end, 1, reach), 1)]
+        counts[run] = counts.get(run, 0) + 1
+        start = text.find(b"*", end)
+    return counts
 
 
 def masked(

@@ -5,7 +5,6 @@ user may not see, but can be flushed early, so `_stored <= _shown <= _sent` is a
 """
 
 from bisect import bisect_left
-from functools import partial
 from operator import itemgetter
 
 from wcwidth import wcwidth
@@ -21,6 +20,8 @@ from bastion.masking.tracker import ValueTracker
 # How long the end of the output is buffered in silence, in case the rest of a value follows.
 TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
+_STARS = bytes(byte if byte < 0x20 else ord("*") for byte in range(256))
+_START = itemgetter(0)
 
 
 class MaskingStream:
@@ -52,7 +53,7 @@ class MaskingStream:
     @property
     def counts(self) -> dict[str, int]:
         """The values found so far by kind, revealed or not."""
-        return self._tracker.counts
+        return self._tracker.taken.counts
 
     def collect(self, wanted: dict[str, list[bytes]]) -> None:
         """From now on, adds the values of these kinds to their lists."""
@@ -129,13 +130,13 @@ class MaskingStream:
         return outputs
 
     def _advance(self, *, flush_all: bool = False) -> None:
-        tracker = self._tracker
+        tracker, taken = self._tracker, self._tracker.taken
         end = max(self._stored, tracker.certain(self._kinds))
         count = end - self._stored
         clear = self._bytes[:count]
         stored = b""
         if count:
-            stored = _paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
+            stored = _paint(clear, self._stored - taken.origin, taken.of(self._kinds), terminal=self._terminal)
         if flush_all:
             shown = self._flush_all()
         elif self._sent == self._stored and self._copies_identical and not self._echo.last_keys:
@@ -143,16 +144,16 @@ class MaskingStream:
             self._shown = self._sent = end
             self._compare(clear, shown)
         else:
-            shown = self._show(tracker.certain(self._hidden), tracker.values(self._hidden, shown=True))
+            shown = self._show(tracker.certain(self._hidden), tracker.shown(self._hidden))
         if count:
             self._bytes = self._bytes[count:]
             self._stored = end
-        tracker.forget(end)
+        taken.forget(end)
         self._to_show += shown
         self._to_store += stored
 
     def _flush_all(self) -> bytes:
-        shown = self._show(self._tracker.end, self._tracker.values(self._hidden, shown=True, tentative=True))
+        shown = self._show(self._tracker.end, self._tracker.shown(self._hidden, tentative=True))
         shown += self._bytes[self._sent - self._stored :]
         self._sent = self._stored + len(self._bytes)
         return shown
@@ -177,7 +178,7 @@ class MaskingStream:
     def _to_hide(self, values: list[Span]) -> list[Span]:
         (first, last), keys = self._echoed, self._echo.last_keys
         # What starts after the echo and after what was released needs no look.
-        doubtful = len(values) if keys else bisect_left(values, max(last, self._released), key=itemgetter(0))
+        doubtful = len(values) if keys else bisect_left(values, max(last, self._released), key=_START)
         hidden = []
         for value in values[:doubtful]:
             start, end = value
@@ -194,7 +195,26 @@ class MaskingStream:
 
 
 def _paint(data: bytes, offset: int, values: list[Span], *, terminal: bool) -> bytes:
-    return paint(data, offset, values, escapes.has_tokens(data), partial(_stars, terminal=terminal)) if values else data
+    """Stars the values in `data`, which is at `offset` by their count, but not the escapes and line breaks inside them.
+
+    The values may overlap or overhang.
+    """
+    if not values:
+        return data
+    if (painted := paint(data, offset, values)) is not None:
+        return painted
+    plain = not escapes.has_tokens(data)
+    pieces: list[bytes] = []
+    done = 0
+    for start, end in sorted(values, key=_START):
+        start, end = max(start - offset, done), end - offset
+        if start < end and (value := data[start:end]):
+            pieces += (
+                data[done:start],
+                value.translate(_STARS) if plain and value.isascii() else _stars(value, terminal),
+            )
+            done = end
+    return b"".join([*pieces, data[done:]])
 
 
 def _stars(value: bytes, terminal: bool) -> bytes:

@@ -2,16 +2,15 @@ import math
 from collections.abc import Callable, Container, Sequence, Set
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span, Values, ValueSource
 from bastion.masking.scanner import Scanner
 from bastion.masking.screen import Screen
-from bastion.masking.screen_text import SENT
 from bastion.masking.search import Search, Window
-from bastion.masking.spans import ending_after, with_new_ends
+from bastion.masking.spans import shifted
 from bastion.masking.styles import Styles, hidden_length
+from bastion.masking.taken import Located, TakenValues
 from bastion.masking.visible import VisibleText
 
 # Past either limit a backspace only breaks the line. The first keeps endless retyping from stalling the
@@ -24,19 +23,6 @@ _START = itemgetter(0)
 _BYTE_EFFORT, _LINE_EFFORT, _STAR_EFFORT = 0.025, 2, 4
 # The same for a colour, any other token, and a backspace that erases.
 _STYLE_EFFORT, _TOKEN_EFFORT, _EDIT_EFFORT = 4, 30, 1500
-
-
-class _Located(NamedTuple):
-    """Some values of one kind, as offsets in the stream."""
-
-    kind: str
-    whole: bool
-    offsets: list[Span]
-    # The edges of each value, or of its first piece.
-    edges: list[Span]
-    # What the style `partial` hides, and the values' text. Each is empty unless it is needed.
-    narrowed: list[Span]
-    texts: list[bytes]
 
 
 class ValueTracker:
@@ -53,7 +39,7 @@ class ValueTracker:
         self.partial = styles.partial & self.kinds
         self.end = 0
         """The offset that has been read. An unfinished token or character may follow it."""
-        self.taken: dict[str, list[Span]] = {}
+        self.taken = TakenValues()
         self.wanted: dict[str, list[bytes]] = {}
         """Whole values of the kinds that are listed here are added to it."""
         self._styles = styles
@@ -62,20 +48,10 @@ class ValueTracker:
         self._visible = VisibleText()
         self._searches = [self._search(self._visible)]
         self._screen: Screen | None = None
-        self._counts: dict[str, int] = {}
-        # Kinds of which only the end of a value may have been masked.
-        self._seen: set[str] = set()
         self._unread = b""
-        # For the kinds in the style `partial`, the hidden part of each value.
-        self._narrowed: dict[str, list[Span]] = {}
-        self._counted: dict[str, set[int]] = {}
         self._block = self._edits = 0
         # What was found on the screen. It is taken after what the stream's own order has found in the same bytes.
-        self._drawn: list[_Located] = []
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict.fromkeys(self._seen, 1) | self._counts
+        self._drawn: list[Located] = []
 
     def resize(self, width: int, height: int) -> None:
         if self._screen:
@@ -132,12 +108,9 @@ class ValueTracker:
         offset = self._searches[0].certain(kinds)
         return min(offset, self._searches[1].certain(kinds)) if self._screen else offset
 
-    def values(self, kinds: Container[str], *, shown: bool = False, tentative: bool = False) -> list[Span]:
-        """In order of their starts. `tentative` adds those that are values only if nothing follows."""
-        values: list[Span] = []
-        for kind, spans in self.taken.items():
-            if kind in kinds:
-                values += self._narrowed.get(kind, ()) if shown and kind in self.partial else spans
+    def shown(self, kinds: Container[str], *, tentative: bool = False) -> list[Span]:
+        """What to hide from the user, in order. `tentative` adds the values that are such only if nothing follows."""
+        values = shifted(self.taken.of(kinds, self.partial), self.taken.origin)
         if tentative:
             for search in self._searches:
                 found = search.tentative()
@@ -148,15 +121,6 @@ class ValueTracker:
                         values += search.window.offsets(self._not_allowed(search.window, each).spans)
         values.sort(key=_START)
         return values
-
-    def forget(self, offset: int) -> None:
-        """Drops the values that end by `offset`."""
-        if self.taken:
-            self._counted = {kind: set(filter(offset.__le__, starts)) for kind, starts in self._counted.items()}
-            self.taken, self._narrowed = (
-                {kind: kept for kind, spans in by_kind.items() if (kept := ending_after(spans, offset))}
-                for by_kind in (self.taken, self._narrowed)
-            )
 
     def _extend(self, parts: list[bytes], *, final: bool = False) -> bytes:
         added = self._visible.extend(parts)
@@ -185,23 +149,25 @@ class ValueTracker:
             return Values(kind, [span for span in spans if not self._styles.is_allowed(kind, _value(text, span))])
         return values
 
-    def _locate(self, window: Window, values: Values) -> _Located | None:
+    def _locate(self, window: Window, values: Values) -> Located | None:
         kind, spans, beginnings = self._not_allowed(window, values)
-        if not spans or not (offsets := window.offsets(spans)):
+        origin = self._visible.shift if window is self._visible else None
+        if not spans or not (offsets := window.offsets(spans) if origin is None else spans):
             return None
         narrowed = offsets if kind in self.partial else []
-        if beginnings is not None:
-            return _Located(kind, False, offsets, window.edges(beginnings), narrowed, [])
-        text = window.text if narrowed or kind in self.wanted else b""
-        narrowed = narrowed and window.offsets([_narrow(text, kind, span) for span in spans])
-        texts = [text[start:end] for start, end in spans] if kind in self.wanted else []
-        return _Located(
-            kind, True, offsets, offsets if window is self._visible else window.edges(spans), narrowed, texts
-        )
+        if beginnings is None and (narrowed or kind in self.wanted):
+            text = window.text
+            if kind in self.wanted:
+                self.wanted[kind] += [text[start:end] for start, end in spans]
+            narrowed = [_narrow(text, kind, span) for span in spans] if narrowed else []
+            narrowed = window.offsets(narrowed) if origin is None else narrowed
+        edges = spans if beginnings is None else beginnings
+        edges = window.edges(edges) if origin is None else edges
+        return Located(kind, beginnings is None, origin or 0, offsets, edges, narrowed)
 
     def _take(self, window: Window, values: Values) -> None:
         if located := self._locate(window, values):
-            self._add(located)
+            self.taken.add(located)
 
     def _keep(self, window: Window, values: Values) -> None:
         if located := self._locate(window, values):
@@ -209,27 +175,8 @@ class ValueTracker:
 
     def _take_drawn(self) -> None:
         for located in self._drawn:
-            self._add(located)
+            self.taken.add(located)
         self._drawn.clear()
-
-    def _add(self, located: _Located) -> None:
-        kind, whole, offsets, edges, narrowed, texts = located
-        taken = self.taken.setdefault(kind, [])
-        # A value may be found in two ways, or again in each version as it is edited, but is one value.
-        starts = self._counted.setdefault(kind, set())
-        known = len(starts)
-        # The end of an encoded phone number may be a number too, and is no further value.
-        starts.update(with_new_ends(edges, taken) if whole and kind == "phone" else map(_START, edges))
-        starts.discard(SENT)
-        if len(starts) > known:
-            self._counts[kind] = self._counts.get(kind, 0) + len(starts) - known
-        elif whole:
-            self._seen.add(kind)
-        taken += offsets
-        if texts:
-            self.wanted[kind] += texts
-        if narrowed:
-            self._narrowed.setdefault(kind, []).extend(narrowed)
 
     def _edit(self, parts: list[bytes], flush: Callable[[], None], *, final: bool) -> bytes:
         added = []

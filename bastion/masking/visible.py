@@ -124,6 +124,11 @@ class VisibleText:
             return self.end
         return index + self._shifts[bisect_right(self._indices, index) - 1]
 
+    @property
+    def shift(self) -> int | None:
+        """What an index needs to be an offset, if that is the same for all."""
+        return self._shifts[0] if len(self._shifts) == 1 else None
+
     def offsets(self, spans: list[Span]) -> list[Span]:
         if len(self._shifts) == 1:
             return shifted(spans, self._shifts[0])

@@ -36,8 +36,8 @@ def main(corpus: Path | None, only: tuple[str, ...]) -> None:
     if "screens" in parts:
         _show(screens.HEADING, screens.table(masker))
     if "speed" in parts:
-        _show(("Text", "Bastion", "`re`", "Speed"), speed.beside_re(masker, corpus))
-        _show(("Flood", "128 KB", "512 KB", "Most held"), speed.floods(masker))
+        _show(("Text", "In chunks", "In slices", "`re`", "Speed"), speed.beside_re(masker, corpus))
+        _show(("Flood", "128 KB", "512 KB", "Most held", "Slowest slice"), speed.floods(masker))
 
 
 if __name__ == "__main__":

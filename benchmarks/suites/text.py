@@ -48,9 +48,9 @@ def _print(option: str, clear: bytes, masked: bytes, route: Route) -> float:
 
 
 def measure(run: Run) -> Iterator[Row]:
-    with ssh_rig(run.folder) as rig:
+    with ssh_rig(run.folder, detect=["all"]) as rig:
         for work, option, size, least_speed in (
-            ("Masked, recorded text", "-T", 64_000_000, 0.25),
+            ("Masked, recorded text", "-T", 64_000_000, 0.5),
             ("The same on a terminal", "-tt", 8_000_000, None),
         ):
             clear, masked = _log(run.scaled(size))

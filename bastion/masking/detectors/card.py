@@ -5,7 +5,7 @@ from functools import partial
 
 from bastion.masking.detectors.checks import checked
 from bastion.masking.detectors.contract import bounded
-from bastion.masking.detectors.digits import stands_alone, tail_start
+from bastion.masking.detectors.digits import NUMBER_SIGN, stands_alone, tail_start
 
 _TAIL = re.compile(rb"(?<!\d)(?=[1-68])(?:\d{1,19}|\d{4}(?:[-. ]\d{4,6}){0,3}(?:[-. ]\d{0,5})?)(?:\.0?|-)?\Z")
 _DASH = ord("-")
@@ -62,6 +62,7 @@ CARD = bounded(
         rb"\D[1-3]\d{3}[- ]\d{6}[- ]\d{4,5}\D",
     ),
     confirm=partial(checked, "card", _counts),
+    sign=NUMBER_SIGN,
     effort=15,
     pending=partial(tail_start, _TAIL, 25),
 )

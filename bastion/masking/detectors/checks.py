@@ -1,4 +1,4 @@
-"""The checks that run for each hit of the commonest kinds: check digits, and the plain forms of phones and addresses.
+"""The checks that run for each of the commonest hits: check digits, and the plain forms of phones and addresses.
 
 Each loop decides on a value in its usual form between the delimiters of a table. For any other it calls the function
 that its detector gives it, which has the whole rule.
@@ -143,6 +143,34 @@ def is_card(number: bytes) -> bool:
     return bool(_is_card(number, 0, len(number)))
 
 
+def is_plain_cpf(value: bytes) -> bool:
+    """Whether a whole value is surely a CPF. With `.0` at its end it may be a shorter number."""
+    return bool(_is_cpf(value, 0, len(value)) and value[-2] != 46 and value[-1] != 32)
+
+
+def is_plain_card(value: bytes) -> bool:
+    """The same for a card."""
+    return bool(_is_card(value, 0, len(value)) and value[-2] != 46 and value[-1] != 32)
+
+
+def is_plain_name(value: bytes) -> bool:
+    """Whether a whole value is two or more words of letters, and is no placeholder or type, as `Not Set` is."""
+    second: cython.Py_ssize_t = 0
+    index: cython.Py_ssize_t
+    for index in range(len(value)):
+        byte: cython.int = value[index]
+        if byte == 32:
+            second = second or index + 1
+        elif not (_class(value, index) & _LETTER or (index and 0x80 <= byte <= 0xC3)):
+            return False
+    if not 1 < second < len(value) - 1:
+        return False
+    # The second word of each of those starts with `se`, `va`, `no`, `nu` or `wi`.
+    first: cython.int = value[second] | 32
+    following: cython.int = value[second + 1] | 32
+    return first << 8 | following not in (0x7365, 0x7661, 0x6E6F, 0x6E75, 0x7769)
+
+
 def checked(
     kind: str, counts: Callable[[bytes, int, int], bool], text: bytes, hits: Iterable[tuple[int, int]]
 ) -> list[tuple[int, int]]:
@@ -239,7 +267,8 @@ def international_phones(
     """A hit ends eight bytes after its `+`. `lengths` has a bit for each count of digits that the first four allow."""
     values = []
     for hit in hits:
-        plus: cython.Py_ssize_t = hit[1] - 8
+        plus: cython.Py_ssize_t = hit[1]
+        plus -= 8
         if not _class(text, plus - 1) & _DIGIT:
             end: cython.Py_ssize_t = _international(text, plus, lengths, read)
             if end:
@@ -291,6 +320,25 @@ def after_trunk_zero(text: bytes, hits: Iterable[tuple[int, int]]) -> list[int]:
     return ends
 
 
+def possible_keys(text: bytes, hits: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Leaves out the hits in a word that only a table's delimiter and a digit follow, since that is no key."""
+    kept = []
+    for hit in hits:
+        index: cython.Py_ssize_t = hit[1]
+        last: cython.Py_ssize_t = min(index + 32, len(text) - 2)
+        index -= 1
+        while index < last and _class(text, index) & _LETTER:
+            index += 1
+        if index > last or text[index] not in (44, 59) or not _class(text, index + 1) & _DIGIT:
+            kept.append(hit)
+    return kept
+
+
+@cython.cfunc
+def _is_wide_letter(text: bytes, index: cython.Py_ssize_t) -> cython.bint:
+    return 0xC3 <= text[index] <= 0xDF and 0x80 <= text[index + 1] <= 0xBF
+
+
 @cython.cfunc
 def _local_start(text: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
     """Where an address's name starts, if it is short, and has only ASCII and letters of two bytes. Otherwise zero."""
@@ -298,7 +346,7 @@ def _local_start(text: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
     while start > 2 and at - start < 64:
         if _class(text, start - 1) & _IN_LOCAL:
             start -= 1
-        elif 0x80 <= text[start - 1] <= 0xBF and 0xC3 <= text[start - 2] <= 0xDF:
+        elif _is_wide_letter(text, start - 2):
             start -= 2
         else:
             break
@@ -306,14 +354,38 @@ def _local_start(text: bytes, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
     return start if opens and (_class(text, start) & (_DIGIT | _LETTER) or text[start] > 0x7F) else 0
 
 
+@cython.cfunc
+def _hash(text: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    return (text[start] * 127 + text[end - 1] * 31 + end - start) & 4095
+
+
+def marks_of(words: Iterable[bytes]) -> bytes:
+    """A table by which most other words can be told from these without being copied."""
+    marks = bytearray(4096)
+    for word in words:
+        marks[_hash(word, 0, len(word))] = 1
+    return bytes(marks)
+
+
+@cython.cfunc
+def _is_among(
+    words: frozenset[bytes], marks: bytes, text: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.bint:
+    return marks[_hash(text, start, end)] == 1 and text[start:end] in words
+
+
 def addresses(
     unusual: frozenset[bytes],
+    marks: bytes,
     is_no_address: Callable[[bytes, int, int, int], bool],
     read: Callable[[bytes, int], tuple[int, int] | None],
     text: bytes,
     hits: Iterable[tuple[int, int]],
 ) -> list[tuple[int, int]]:
-    """A hit starts at an `@`. An address whose name, domain or last label is `unusual` is left to `read`."""
+    """A hit starts at an `@`. An address whose name, domain or last label is `unusual` is left to `read`.
+
+    `marks` is from `marks_of(unusual)`.
+    """
     values = []
     for hit in hits:
         at: cython.Py_ssize_t = hit[0]
@@ -324,17 +396,26 @@ def addresses(
         while end - at < 128 and end + 1 < len(text):
             if _class(text, end) & _IN_LABEL:
                 flags &= _class(text, end)
+            elif _is_wide_letter(text, end):
+                end, flags = end + 1, 0
             elif text[end] == 46 and end > label:
                 label, flags = end + 1, _LETTER
             else:
                 break
             end += 1
         start: cython.Py_ssize_t = 0
-        if flags and at + 1 < label < end - 1 and _class(text, end) & _DELIMITER:
+        if flags and at + 1 < label < end - 1 < len(text) - 1 and _class(text, end) & _DELIMITER:
             # A version, such as `v1.2`, is no domain.
-            is_name: cython.bint = _class(text, at + 1) & _LETTER != 0 and not _class(text, at + 2) & _DIGIT
+            is_name: cython.bint = not (
+                _class(text, at + 1) & _DIGIT or (text[at + 1] == 118 and _class(text, at + 2) & _DIGIT)
+            )
             start = _local_start(text, at) if is_name else 0
-        if not start or text[label:end] in unusual or text[start:at] in unusual or text[at + 1 : end] in unusual:
+        if (
+            not start
+            or _is_among(unusual, marks, text, label, end)
+            or _is_among(unusual, marks, text, start, at)
+            or _is_among(unusual, marks, text, at + 1, end)
+        ):
             span = read(text, at)
             if span:
                 values.append(span)

@@ -5,7 +5,7 @@ from functools import partial
 
 from bastion.masking.detectors.checks import checked
 from bastion.masking.detectors.contract import bounded
-from bastion.masking.detectors.digits import stands_alone
+from bastion.masking.detectors.digits import NUMBER_SIGN, stands_alone
 
 _TIMESTAMP = re.compile(rb"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])[0-5]\d[0-5]\d")
 _ALPHABET = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ./-"
@@ -50,6 +50,7 @@ CNPJ = bounded(
         rb"[^\dA-Za-z][\dA-Z]{8}/?[\dA-Z]{4}-?\d\d\D",
     ),
     confirm=partial(checked, "cnpj", _counts),
+    sign=NUMBER_SIGN,
     effort=12,
     pending=_pending,
 )

@@ -93,6 +93,11 @@ class ValueSource:
     scan_key: object = field(default_factory=object)
     # Triggers whose only fixed part is one character slow the others down, and so have a database of their own.
     scanned_apart: bool = False
+    # The same triggers with one alternative each, if they have many. Hyperscan finds a literal almost for nothing, but
+    # follows a pattern that has none a byte at a time.
+    spelt_out: tuple[bytes, ...] = ()
+    # For triggers that have no literal and span no lines: a simpler pattern that ends with each line where they hit.
+    sign: bytes = b""
     # Given the text, it turns the triggers' hits into the finders'. It runs once for all that share the `scan_key`.
     refine: Callable[[bytes, Sequence[Span]], list[Span]] | None = None
 
@@ -106,13 +111,15 @@ def bounded(
     needs_starts: bool = True,
     without_hits: Pending | None = None,
     effort: int = EFFORT,
+    spelt_out: tuple[bytes, ...] = (),
+    sign: bytes = b"",
 ) -> ValueSource:
     """A source of values that have a bounded length, so that finding them needs no state.
 
     `without_hits` is a quicker `pending`, for a text in which no trigger has hit. `effort` is for each hit.
     """
     finder = partial(_BoundedFinder, kind, confirm, pending, without_hits or pending, effort)
-    return ValueSource(frozenset([kind]), triggers, finder, needs_starts)
+    return ValueSource(frozenset([kind]), triggers, finder, needs_starts, spelt_out=spelt_out, sign=sign)
 
 
 class _BoundedFinder(ValueFinder):

@@ -5,7 +5,7 @@ from functools import partial
 
 from bastion.masking.detectors.checks import checked
 from bastion.masking.detectors.contract import bounded
-from bastion.masking.detectors.digits import stands_alone, tail_start
+from bastion.masking.detectors.digits import NUMBER_SIGN, stands_alone, tail_start
 
 _TAIL = re.compile(
     rb"(?<!\d)(?:\d{1,2}|(?:\d{3}[-. ]?){1,2}\d{0,2}|(?:\d{3}[-. ]?){2}\d{3}[-./ ]?(?:\d|\d\d(?:\.0?)?)?)\Z"
@@ -34,6 +34,7 @@ CPF = bounded(
         rb"\D\d{3} \d{3} \d{3}[- ]?\d\d\D",
     ),
     confirm=partial(checked, "cpf", _counts),
+    sign=NUMBER_SIGN,
     effort=12,
     pending=partial(tail_start, _TAIL, 16),
 )

@@ -4,6 +4,13 @@ import re
 
 SEPARATORS = b" .-/"
 
+# The `sign` of the triggers of numbers. It leaves out times, dates, and most network addresses.
+NUMBER_SIGN = (
+    rb"(?:\d{3}(?:[- ]\d\d(?:\d| \d\d|-\d{3})|\.\d{3}(?:[-\d]|\.\d{3}[-\d])|/\d{4}|\d(?:\.\d{3}|\d{3}| - \d))"
+    rb"|[\dA-Z]{8}|\.[\dA-Za-z]{3}[/.][\dA-Za-z]{4}[-.]\d\d)[^\n]*\n"
+    rb"|\d{3}\.\d{3}\.\d{3}[./ ]\d\d(?:[^\d\n][^\n]*)?\n"
+)
+
 _JOINED_BEFORE = re.compile(rb"(?<=[A-Za-z])|(?<=[0-9]\.)")
 # Spreadsheets and data frames write whole numbers with `.0`.
 _JOINED_AFTER = re.compile(rb"[A-Za-z]|\.(?!0(?![0-9]))[0-9]")

@@ -6,7 +6,7 @@ from operator import mul
 
 from bastion.masking.detectors.checks import is_cnpj, is_cpf
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
-from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
+from bastion.masking.detectors.digits import NUMBER_SIGN, SEPARATORS, is_among_numbers, is_whole, number_tail
 from bastion.masking.detectors.keywords import labelled, shortened
 
 
@@ -60,7 +60,7 @@ def _document(
         return found.end() if found and is_value(text, start, found.end()) else None
 
     triggers = tuple(rb"\D%b\D" % form for form in printed)
-    return bounded(kind, triggers, confirm, number_tail), *labelled(kind, read, cues)
+    return bounded(kind, triggers, confirm, number_tail, sign=NUMBER_SIGN), *labelled(kind, read, cues)
 
 
 SHORT_CPF, SHORT_CNPJ = shortened("cpf", 11, is_cpf), shortened("cnpj", 14, is_cnpj)

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from bastion.masking.detectors.checks import addresses
+from bastion.masking.detectors.checks import addresses, marks_of
 from bastion.masking.detectors.contract import Span, bounded
 from bastion.masking.detectors.not_email import UNDECIDED, UNUSUAL, is_no_address
 
@@ -79,7 +79,8 @@ def _address(text: bytes, at: int) -> Span | None:
     return (start, domain.end()) if start < at and not is_no_address(text, start, at, domain.end()) else None
 
 
-confirm = partial(addresses, _NOT_DOMAINS | UNUSUAL, is_no_address, _address)
+_UNUSUAL = _NOT_DOMAINS | UNUSUAL
+confirm = partial(addresses, _UNUSUAL, marks_of(_UNUSUAL), is_no_address, _address)
 
 
 def _pending(text: bytes) -> int:

@@ -52,5 +52,15 @@ def _pending(text: bytes) -> int:
 
 
 # Without the character before it, a trigger would hit inside most hashes.
-_TRIGGER = rb"(?:[^A-Za-z\d]|IBAN)(?:%b)\d\d[A-Za-z\d -]{4}" % _COUNTRIES
-IBAN = bounded("iban", (_TRIGGER,), _confirm, _pending, needs_starts=False)
+_TRIGGER = rb"%b(?:%b)\d\d[A-Za-z\d -]{4}"
+IBAN = bounded(
+    "iban",
+    (_TRIGGER % (rb"(?:[^A-Za-z\d]|IBAN)", _COUNTRIES),),
+    _confirm,
+    _pending,
+    needs_starts=False,
+    spelt_out=(
+        _TRIGGER % (b"IBAN", _COUNTRIES),
+        *(_TRIGGER % (rb"[^A-Za-z\d]", each) for each in _COUNTRIES.split(b"|")),
+    ),
+)

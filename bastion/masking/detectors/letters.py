@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 
 from bastion.masking.detectors.lexicon import folded
 
@@ -51,6 +52,14 @@ def any_of(terms: str) -> bytes:
 def triggers_of(terms: str, then: bytes) -> tuple[bytes, ...]:
     """Triggers that hit where `any_of(terms)` and `then` end. Literals compile much faster than alternatives."""
     return tuple(b"(?i:%b)%b" % (re.escape(each), then) for each in spellings(terms))
+
+
+def by_ending(terms: str) -> list[bytes]:
+    """Patterns that together are `any_of(terms)`, and of which no two match at one end."""
+    forms, groups = spellings(terms), defaultdict(list)
+    for form in forms:
+        groups[min(filter(form.endswith, forms), key=len)].append(re.escape(form))
+    return [b"(?i:%b)" % b"|".join(group) for group in groups.values()]
 
 
 def line_start(text: bytes, reach: int) -> int:

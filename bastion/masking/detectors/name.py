@@ -20,6 +20,7 @@ from bastion.masking.detectors.letters import (
     LETTER,
     WORD_END,
     WORD_START,
+    by_ending,
     decoded,
     line_start,
 )
@@ -29,6 +30,7 @@ from bastion.masking.detectors.name_cues import (
     INTRODUCTIONS,
     LONGEST_CUE,
     ONE_WORD_CUE,
+    ONE_WORD_CUES,
     Cue,
     cue_before,
     ends_thing,
@@ -324,13 +326,17 @@ def _introduced(text: bytes, start: int) -> Span | None:
 
 # These are looser than the patterns above, since Hyperscan then compiles and runs them faster.
 _ANY_CAPITAL = rb"(?:[A-Z\xc0-\xdd]|\\\\?u0[01])"
-_TRIGGERS = (
-    rb"""%b[\w\x80-\xff\\'-]*(?:\.|\.?(?: |\xc2\xa0)(?:%b )*(?:d['\\\xe2][\w'\x80-\x99]*|[ae]l-)?|%b)%b"""
-    % (_ANY_CAPITAL, _PARTICLE, _BETWEEN_FIELDS, _ANY_CAPITAL),
-    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (ONE_WORD_CUE.pattern, _ANY_CAPITAL),
+_TWO_WORDS = rb"""%b[\w\x80-\xff\\'-]*(?:\.|\.?(?: |\xc2\xa0)(?:%b )*(?:d['\\\xe2][\w'\x80-\x99]*|[ae]l-)?|%b)%b""" % (
+    _ANY_CAPITAL,
+    _PARTICLE,
+    _BETWEEN_FIELDS,
+    _ANY_CAPITAL,
 )
+_AFTER_CUE = rb"\.?(?:\xc2\xaa)?[:,]? " + _ANY_CAPITAL
+_TRIGGERS = (_TWO_WORDS, ONE_WORD_CUE.pattern + _AFTER_CUE)
+_SPELT_OUT = (_TWO_WORDS, *(cue + _AFTER_CUE for cue in by_ending(ONE_WORD_CUES)))
 
 NAME = (
-    bounded("name", _TRIGGERS, _confirm, _pending),
+    bounded("name", _TRIGGERS, _confirm, _pending, spelt_out=_SPELT_OUT),
     after_cue("name", INTRODUCTIONS, _introduced),
 )

@@ -17,7 +17,8 @@ _GREETINGS = "dear hello hi prezado prezada olá estimado estimada hola paciente
 INTRODUCTIONS = "my_name_is meu_nome_é mi_nombre_es me_chamo chamo-me me_llamo"
 _BEFORE_ONE_WORD = frozenset(folded(_GREETINGS).split())
 _TITLES = frozenset(folded(name_words.TITLES).split())
-ONE_WORD_CUE = re.compile(any_of(f"{name_words.TITLES} {_GREETINGS}"))
+ONE_WORD_CUES = f"{name_words.TITLES} {_GREETINGS}"
+ONE_WORD_CUE = re.compile(any_of(ONE_WORD_CUES))
 _ABBREVIATED = 5
 _CUES = (
     vocabulary(f"{table.PEOPLE_IN_ENGLISH} {table.PEOPLE_IN_IBERIAN}") - vocabulary(table.AMBIGUOUS_PEOPLE)

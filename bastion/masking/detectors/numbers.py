@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from bastion.masking.decoding import decoded
 from bastion.masking.detectors import documents
-from bastion.masking.detectors.checks import is_card, is_cnpj, is_cpf, is_plain_phone
+from bastion.masking.detectors.checks import is_card, is_cnpj, is_cpf, is_plain_card, is_plain_cpf, is_plain_phone
 from bastion.masking.detectors.digits import SEPARATORS
 from bastion.masking.detectors.iban import is_iban
 from bastion.masking.detectors.national_checks import CHECKS
@@ -15,7 +15,6 @@ NumberTest = Callable[[bytes], bool]
 
 # Spreadsheets and data frames write whole numbers with `.0`.
 _AS_FLOAT = re.compile(rb"\A(\d+)\.0\Z")
-_DOT, _SPACE = b". "
 # A passport or a licence has at least four digits, and is no date, decimal or network address.
 _DOCUMENT = re.compile(
     rb"(?!\d{4}[-/]\d\d[-/]\d\d(?!\d)|(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d+\.\d+|v?\d{1,3}(?:\.\d{1,3}){3})\Z)"
@@ -39,12 +38,6 @@ def _number(form: bytes, check: NumberTest, length: int = 0) -> NumberTest:
     return test
 
 
-def _checked(form: bytes, check: NumberTest, length: int = 0) -> NumberTest:
-    """The same for a check that skips separators and refuses other signs, and so can be tried on the value as it is."""
-    test = _number(form, check, length)
-    return lambda value: (check(value) and value[-2] != _DOT and value[-1] != _SPACE) or test(value)
-
-
 def _national(checks: Sequence[Callable[[str], bool]]) -> NumberTest:
     def test(value: bytes) -> bool:
         if not _NATIONAL.fullmatch(value := _plain(value)):
@@ -56,19 +49,21 @@ def _national(checks: Sequence[Callable[[str], bool]]) -> NumberTest:
     return test
 
 
+# Quick tests that most values of these shapes pass, and that no other value does.
+PLAIN_SHAPES: Mapping[str, NumberTest] = {"cpf": is_plain_cpf, "card": is_plain_card, "phone": is_plain_phone}
 NUMBER_SHAPES: Mapping[str, NumberTest] = {
-    "cpf": _checked(rb"\d{7,11}", is_cpf, 11),
+    "cpf": _number(rb"\d{7,11}", is_cpf, 11),
     "cnpj": _number(rb"\d{3,14}|[\dA-Za-z]{12}\d\d", is_cnpj, 14),
     "cns": _number(rb"\d{15}", documents.is_cns),
     "pis": _number(rb"\d{11}", documents.is_pis),
     "rg": _number(rb"(?:[A-Z]{2})?\d{5,13}[\dxX](?:[A-Z]{2,7})?", documents.is_rg),
     "cep": _number(rb"\d{7,8}", documents.is_cep, 8),
     "ssn": _number(rb"\d{7,9}", documents.is_ssn, 9),
-    "phone": lambda value: is_plain_phone(value) or is_phone(_plain(value)),
+    "phone": lambda value: is_phone(_plain(value)),
     # These two are for labels that often mean something else.
     "whole_ssn": _number(rb"\d{9}", documents.is_ssn),
     "whole_phone": lambda value: is_phone(plain := _plain(value)) and len(plain) >= 10,
-    "card": _checked(rb"\d{12,19}", is_card),
+    "card": _number(rb"\d{12,19}", is_card),
     "iban": _number(rb"[A-Za-z\d]{15,34}", is_iban),
     "document": lambda value: _DOCUMENT.fullmatch(_plain(value)) is not None,
     **{shape: _national(checks) for shape, checks in CHECKS.items()},

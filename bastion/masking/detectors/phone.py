@@ -12,7 +12,7 @@ from phonenumbers import PhoneMetadata
 
 from bastion.masking.detectors.checks import after_trunk_zero, international_phones, printed_phones
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
-from bastion.masking.detectors.digits import is_among_numbers, is_whole, number_tail, stands_alone
+from bastion.masking.detectors.digits import NUMBER_SIGN, is_among_numbers, is_whole, number_tail, stands_alone
 from bastion.masking.detectors.keywords import labelled
 
 REGIONS = frozenset(phonenumbers.SUPPORTED_REGIONS)
@@ -47,7 +47,7 @@ _PRINTED = (
     # ITU-T E.123's national forms, whatever the country: an area code in brackets, or after a trunk zero.
     rb"\(0?[1-9]\d{0,3}\) ?\d{3,4}[ -]\d{3,4}",
 )
-# As a trigger this would double the time of every scan, so only its end is one.
+# As a trigger this would add half to the time of a scan for numbers, so only its end is one.
 _TRUNK = re.compile(rb"\D0[1-9](?:\d{0,2}[ -]\d{3}(?:[ -]\d{3,4}| \d\d \d\d)|\d?[ -]\d{4}[ -]\d{4})\D\Z")
 _TRUNK_END = rb"\d[ -]\d{3,4}[ -]\d\d(?:\d\d?| \d\d)\D"
 
@@ -179,7 +179,14 @@ def national(region: str) -> ValueSource:
 
 PHONE = (
     bounded("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False, effort=25),
-    bounded("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail, effort=10),
-    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False, effort=5),
+    bounded(
+        "phone",
+        tuple(rb"\D%b\D" % form for form in _PRINTED),
+        _confirm_printed,
+        number_tail,
+        sign=NUMBER_SIGN,
+        effort=10,
+    ),
+    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False, sign=NUMBER_SIGN, effort=5),
     *labelled("phone", _announced, "phonenumber call called calling dial whats zap ligue ligar llame llamar"),
 )

@@ -101,8 +101,9 @@ class DelimitedRows(Rows):
         for column, (label, *_) in header.columns.items():
             # A value that a sure label accepts has no other label, and says nothing of the values after it.
             is_sure = label.strength == Strength.SURE and label.shape != LISTED
-            test = SHAPES[label.shape].tests[header.trusted] if is_sure else None
-            columns[column] = header.names[column], test, found.whole(label.kind) if is_sure else None
+            shape = SHAPES[label.shape]
+            test = (header.trusted == Evidence.POSSIBLE and shape.plain) or shape.tests[header.trusted]
+            columns[column] = (header.names[column], test, found.whole(label.kind)) if is_sure else (b"", None, [])
         return RegularRows(ord(dialect.byte), dialect.quotes, dialect.drawn, LONGEST_SLICE, columns, NO_ROW.match)
 
     def _judge(self, found: Findings, column: int, value: bytes, start: int) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bastion.masking.detectors.checks import possible_keys
 from bastion.masking.detectors.contract import CONTEXT, Span
 from bastion.masking.labels import Strength
 from bastion.masking.layouts.labelling import Labelling, Labels
@@ -63,7 +64,7 @@ _SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(", b"environ.get(", b"e
 def signs_after(text: bytes, hits: Sequence[Span]) -> list[Span]:
     """In place of the hits inside names, hits that end with the signs after those names."""
     ends = set()
-    for _, inside in hits:
+    for _, inside in possible_keys(text, hits):
         if sign := _TO_SIGN.match(text, inside - 1):
             ends.add(end := sign.end())
             if text[end - 1] == ord("=") and (later := _AFTER_EQUALS.match(text, end)):

@@ -69,7 +69,8 @@ def accepted(labels: Sequence[Label], value: bytes, trusted: Evidence, among_peo
     for label in labels:
         shape = SHAPES[label.shape]
         if label.strength == Strength.SURE:
-            is_value = shape.tests[trusted](value)
+            is_plain = shape.plain and trusted == Evidence.POSSIBLE and shape.plain(value)
+            is_value = bool(is_plain) or shape.tests[trusted](value)
         else:
             is_value = shape.tests[Evidence.UNMISTAKABLE](value) or (
                 label.strength == Strength.AMONG_PEOPLE

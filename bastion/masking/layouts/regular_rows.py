@@ -19,6 +19,8 @@ class RegularRows:
     _drawn: cython.bint
     _longest: cython.Py_ssize_t
     _columns: list[Any]
+    # For each column, the span of the latest row's cell if that is labelled and not blank.
+    _cells: list[Any]
     _is_no_row: Callable[[bytes, int, int], object]
 
     def __init__(
@@ -32,6 +34,7 @@ class RegularRows:
     ) -> None:
         self._delimiter, self._quotes, self._drawn = delimiter, quotes, drawn
         self._longest, self._columns, self._is_no_row = longest, columns, is_no_row
+        self._cells = [None] * len(columns)
 
     def read(
         self,
@@ -46,29 +49,32 @@ class RegularRows:
         """
         count: cython.Py_ssize_t = 0
         line: cython.Py_ssize_t = position
-        column: cython.Py_ssize_t
+        place: cython.Py_ssize_t
         start: cython.Py_ssize_t
         end: cython.Py_ssize_t
         while line < before:
-            cells: list[tuple[int, int, int]] = []
-            line = self._split(text, line, cells)
+            line = self._split(text, line)
             if not line:
                 break
-            for column, start, end in cells:
-                heading, test, spans = self._columns[column]
+            for place in range(len(self._columns)):
+                span = self._cells[place]
+                if span is None:
+                    continue
+                column: tuple[bytes, Any, list[object]] = self._columns[place]
+                start, end = span
                 value = text[start:end]
-                if test is not None and value != heading and test(value):
-                    spans.append((start, end))
+                if column[1] is not None and value != column[0] and column[1](value):
+                    column[2].append(span)
                 else:
-                    judge(column, value, start)
+                    judge(place, value, start)
             count, position = count + 1, line
             while line < before and (text[line] == 10 or text[line] == 13):
                 line += 1
         return count, position
 
     @cython.cfunc
-    def _split(self, text: bytes, line: cython.Py_ssize_t, cells: list[tuple[int, int, int]]) -> cython.Py_ssize_t:
-        """Adds the labelled cells that are not blank, and returns where the line ends. Zero if it is not regular."""
+    def _split(self, text: bytes, line: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Notes a row's cells, and returns where the line ends. Zero if it is not regular."""
         stop: cython.Py_ssize_t = min(len(text), line + self._longest)
         index: cython.Py_ssize_t = line
         column: cython.Py_ssize_t = 0
@@ -98,12 +104,12 @@ class RegularRows:
             while start < end and text[end - 1] == 32:
                 end -= 1
             if not column:
+                # No prompt, footer or rule starts with a number and a delimiter.
                 numbered = not quoted and text[start:end].isdigit()
                 # It may be the header of another table.
                 if end - start == 2 and text[start:end].lower() == b"id":
                     return 0
-            if start < end and self._columns[column] is not None:
-                cells.append((column, start, end))
+            self._cells[column] = (start, end) if start < end and self._columns[column] is not None else None
             column += 1
             byte = text[index]
             if byte == 10 or byte == 13:

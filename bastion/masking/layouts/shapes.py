@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
+from bastion.masking.detectors.checks import is_plain_name
 from bastion.masking.detectors.name import is_full_name, is_given_name
-from bastion.masking.detectors.numbers import NUMBER_SHAPES
+from bastion.masking.detectors.numbers import NUMBER_SHAPES, PLAIN_SHAPES
 from bastion.masking.labels import Label, Strength
 from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.layouts import passwords
@@ -37,6 +38,8 @@ class Shape:
     extent: re.Pattern[bytes]
     # What it must pass too when only its record says that it is a person's.
     among_people: Test = bool
+    # A quick test that most values pass, and none that the test for `POSSIBLE` would refuse.
+    plain: Callable[[bytes], object] | None = None
 
 
 def _pattern(expression: bytes) -> Test:
@@ -66,12 +69,8 @@ _is_no_sentence = _pattern(rb"%b(?!.*? (?!%b )[a-z])" % (_CAPITAL, _PARTICLE))
 _has_capitalised_words = _pattern(rb"(?:%b )*%b%b%b\Z" % (_PARTICLE, _CAPITAL, _IN_A_WORD, _MORE_NAMES))
 
 
-# Most names start with two capitalised words. Of the placeholders and types, only a few like `Not Set` do.
-_TWO_WORDS = re.compile(rb"[A-Z][a-z\x80-\xc3]++ (?!(?i:set|varying|not|null|with))[A-Z][A-Za-z\x80-\xc3 ]*+")
-
-
 def _could_be_name(value: bytes) -> bool:
-    return _TWO_WORDS.fullmatch(value) is not None or (_has_only_words(value) and _is_something(value))
+    return _has_only_words(value) and _is_something(value)
 
 
 def _is_like_name(value: bytes) -> bool:
@@ -118,9 +117,9 @@ def _could_be_text(value: bytes) -> bool:
     return _is_something(value) or _is_answer(value)
 
 
-def _exact(test: Test, extent: bytes, *, checked: bool = False) -> Shape:
+def _exact(test: Test, extent: bytes, *, checked: bool = False, plain: Test | None = None) -> Shape:
     """A value with a form of its own. Only check digits make it unmistakable."""
-    return Shape((test, test, test if checked else _never), re.compile(extent))
+    return Shape((test, test, test if checked else _never), re.compile(extent), plain=plain)
 
 
 # Groups of digits, which may have letters among them, and never the next word.
@@ -128,12 +127,16 @@ _NUMBER = rb"\+?\d{9,}+(?![\w./-])|[\w+(][\w+()./-]*+(?: (?=[\w()./-]*\d)[\w()./
 _UNCHECKED = ("rg", "cep", "ssn", "phone", "document")
 
 SHAPES: Mapping[str, Shape] = {
-    **{name: _exact(test, _NUMBER, checked=name not in _UNCHECKED) for name, test in NUMBER_SHAPES.items()},
+    **{
+        name: _exact(test, _NUMBER, checked=name not in _UNCHECKED, plain=PLAIN_SHAPES.get(name))
+        for name, test in NUMBER_SHAPES.items()
+    },
     LISTED: Shape((lambda value: not _is_null(value),) * 3, re.compile(_WORD + _MORE_NAMES)),
     "name": Shape(
         (_could_be_name, _is_like_name, is_full_name),
         re.compile(_LETTER + _IN_A_WORD + _MORE_NAMES),
         lambda value: _is_no_sentence(value) or _is_like_name(value),
+        is_plain_name,
     ),
     "street": Shape((_could_be_street, _is_like_street, _never), re.compile(rb".+")),
     "house": Shape((_is_something, _has_digit, _never), re.compile(rb".+")),

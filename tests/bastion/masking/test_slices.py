@@ -1,0 +1,84 @@
+"""A stream is cut into slices by the work that they will cost, and that changes no mask."""
+
+import pytest
+
+from bastion.masking import KINDS, MaskPlan
+from bastion.masking.detectors.secrets import options
+from bastion.masking.grid import Grid
+from bastion.masking.layouts import pairs
+from bastion.masking.layouts.rows import Cells
+from bastion.masking.screen_text import ScreenText
+from tests.bastion.masking.samples import CASES, plain
+
+CHEAP = b"2026-01-02T03:04:05 served /orders in 12 ms\n" * 8000
+FULL_SCREEN = b"\x1b[?1049h" + b"word " * 380
+
+
+@pytest.fixture
+def masker(engine):
+    return engine.masker(MaskPlan(KINDS))
+
+
+def in_slices(stream, data):
+    start = 0
+    while start < len(data):
+        size = stream.slice_size(data, start)
+        yield stream.feed(data[start : (start := start + size)])
+
+
+def on_screen(masker):
+    stream = masker.stream(True)
+    stream.resize(80, 24)
+    return stream
+
+
+def test_ordinary_text_is_taken_in_large_slices(masker):
+    assert len(list(in_slices(masker.stream(False), CHEAP))) <= 4
+
+
+@pytest.mark.parametrize(
+    ("flood", "owner", "step", "most"),
+    [
+        (b" -p " * 600, options, "_place_of", 150),
+        (b"%20-p" * 1200, options, "_place_of", 500),
+        (b'{"name": "Quorn"}\n' * 600, pairs, "key_before", 200),
+        (b"id,name\n" + b"1,Ana Lima\n" + b"2,x\n" * 3000, Cells, "_labels", 800),
+        (FULL_SCREEN + b"\x1b[9;9Hx\x1b[19;9Hx" * 60, ScreenText, "_open", 40),
+        (b"\x1b[H\x1b[2;4s" + b"abc" * 1500, Grid, "wrap", 200),
+    ],
+    ids=["options", "escaped", "keys", "rows", "moves", "margins"],
+)
+def test_a_flood_after_cheap_text_gets_few_steps_in_any_slice(masker, monkeypatch, flood, owner, step, most):
+    steps, original = [0], getattr(owner, step)
+
+    def counted(*arguments):
+        steps[-1] += 1
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, step, counted)
+    for _ in in_slices(on_screen(masker) if b"\x1b" in flood else masker.stream(False), CHEAP + flood):
+        steps.append(0)
+    assert max(steps) <= most < sum(steps) / 2
+
+
+@pytest.mark.parametrize("screen", [False, True])
+def test_slices_mask_what_one_piece_does(masker, screen):
+    data = b"\r\n".join(map(plain, CASES))
+    if screen:
+        data = b"\x1b[?1049h" + data + b"\x1b[5;1H529.982.\x1b[9;1Hx\b\x1b[5;9H247-25 "
+    whole, sliced = (on_screen(masker) if screen else masker.stream(False) for _ in range(2))
+    expected, outputs = [whole.feed(data), whole.close()], [*in_slices(sliced, data), sliced.close()]
+    assert len(outputs) > 2
+    assert list(map(b"".join, zip(*outputs, strict=True))) == list(map(b"".join, zip(*expected, strict=True)))
+
+
+def test_a_whole_text_is_cut_further_where_it_is_costly(masker):
+    data = b"ana@example.com,529.982.247-25\n" * 3000
+    lists = list(masker.find_in_slices([data]))
+    assert [value for found in lists for value in found] == masker.find(data)
+    assert max(map(len, lists)) < 1000
+
+
+def test_a_long_text_is_redacted_across_its_blocks(masker):
+    line = "é 529.982.247-25 ana@example.com\n"
+    assert masker.redact(line * 9000) == masker.redact(line) * 9000
