@@ -26,8 +26,6 @@ from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import joined, offload
 
-_TEXT_AT_ONCE = 32 << 10
-
 
 class BodyResult:
     """A result that is bodies. It has the counts and the recording that all of an action's bodies share."""
@@ -127,18 +125,28 @@ class TextFilter(_Filter):
         self._identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        starts = range(0, len(data) or 1, _TEXT_AT_ONCE)
-        return b"".join([await self._feed(data[at : at + _TEXT_AT_ONCE], last and at == starts[-1]) for at in starts])
+        shown, start = [], 0
+        while True:
+            with self._checks.fail_closed():
+                end = start + self._open().slice_size(data, start)
+            shown.append(await self._feed(data[start:end], last and end == len(data)))
+            if (start := end) == len(data):
+                return b"".join(shown)
+            await asyncio.sleep(0)
+
+    def _open(self) -> MaskingStream:
+        if self._stream is None:
+            self._stream, self._counted = self._masker.stream(False), Counter()
+            self._stream.collect(self._identifiers)
+            if not self._outward:
+                self._stream.fingerprint(self._checks.fingerprints)
+        return self._stream
 
     async def _feed(self, data: bytes, last: bool) -> bytes:
         with self._checks.fail_closed():
-            if self._stream is None:
-                self._stream, self._counted = self._masker.stream(False), Counter()
-                self._stream.collect(self._identifiers)
-                if not self._outward:
-                    self._stream.fingerprint(self._checks.fingerprints)
-            shown, stored = self._stream.close(data) if last else self._stream.feed(data)
-            new = Counter(self._stream.counts) - self._counted
+            stream = self._open()
+            shown, stored = stream.close(data) if last else stream.feed(data)
+            new = Counter(stream.counts) - self._counted
             self._counted += new
             self._stream = None if last else self._stream
         if not self._outward:

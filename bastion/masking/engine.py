@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from itertools import chain
 
 from bastion.masking import escapes, spans
-from bastion.masking.detectors import BUILT_IN, KINDS, custom, lexicon, phone
+from bastion.masking.detectors import BUILT_IN, KINDS, custom, lexicon, national_id, phone
 from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.detectors.secrets.connections import URL_PASSWORD_AS_EMAIL
 from bastion.masking.fake.stand_ins import StandIns, strictest
@@ -194,11 +194,13 @@ class Engine:
         widest = widest or MaskPlan(KINDS)
         compiled, layouts = {name: make() for name, make in _parts(widest).items()}, Layouts(widest)
         scanner = Scanner(chain([SPELLINGS, RULES], *compiled.values(), layouts.sources))
-        # These take a tenth of a second to load, which no session should wait for.
+        # These take up to a tenth of a second to load, which no session should wait for.
         if "phone" in widest.detect:
             phone.country_lengths()
         if not widest.detect.isdisjoint({"name", "address"}):
             lexicon.entries()
+        if "national_id" in widest.detect:
+            national_id.keywords_at_end()
         own_key = os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:

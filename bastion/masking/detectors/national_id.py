@@ -32,8 +32,8 @@ _KEYWORDS = {each.shape: _keywords(f"{each.sure} {each.among_people} {each.by_va
 
 
 @cache
-def _keyword_at_end(shape: str) -> re.Pattern[bytes]:
-    return re.compile(rb"[^A-Za-z](?:%b)s?\Z" % _KEYWORDS[shape])
+def keywords_at_end() -> dict[str, re.Pattern[bytes]]:
+    return {shape: re.compile(rb"[^A-Za-z](?:%b)s?\Z" % keywords) for shape, keywords in _KEYWORDS.items()}
 
 
 def _first(text: bytes, keyword: int, digit: int) -> int:
@@ -62,7 +62,7 @@ def _numbers(text: bytes, hits: Sequence[Span], low: int, high: int) -> list[Val
     for _, end in hits:
         if spans := [span for span in _candidates(text, end - 1) if low <= span[0] < high]:
             before = text[max(0, end - _LONGEST_KEYWORD) : end - 1]
-            tests = [NUMBER_SHAPES[shape] for shape in _KEYWORDS if _keyword_at_end(shape).search(before)]
+            tests = [NUMBER_SHAPES[shape] for shape, keyword in keywords_at_end().items() if keyword.search(before)]
             values += [span for span in spans if any(test(text[span[0] : span[1]]) for test in tests)][:1]
     return [Values(_KIND, values)]
 

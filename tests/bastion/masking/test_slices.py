@@ -33,7 +33,7 @@ def on_screen(masker):
 
 
 def test_ordinary_text_is_taken_in_large_slices(masker):
-    assert len(list(in_slices(masker.stream(False), CHEAP))) <= 4
+    assert len(CHEAP) / len(list(in_slices(masker.stream(False), CHEAP))) > 25_000
 
 
 @pytest.mark.parametrize(
