@@ -14,7 +14,10 @@ from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
+from protocols.transport.pacing import in_thread
 
+# The codec of a result with more columns than this is made in a thread.
+_WIDE = 150
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
 # It opens a table, and so replaces the session's warnings as well as its FOUND_ROWS().
 _FORGET = "SELECT 1 FROM information_schema.engines LIMIT 0"
@@ -203,7 +206,7 @@ class Execution(ResultFilter):
         *definitions, between = await server.read_many(count + 1)
         if not self.withheld and not await self.analysis.catalogue.unchanged():
             self.withheld, self._is_stale = self._context.session.refuse(Code.CHANGING, CHANGED), True
-        codec = self._codec(definitions)
+        codec = await in_thread(self._codec, definitions) if count > _WIDE else self._codec(definitions)
         if not self.withheld:
             self._context.client.send_rows([wire.length(count), *codec.definitions])
         if wire.is_error(between):

@@ -14,6 +14,8 @@ from protocols.transport.large import LARGE
 from protocols.transport.pacing import in_thread
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
+# A longer description may have hundreds of columns.
+_WIDE = 4096
 _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE", "CREATE TABLESPACE", "DROP TABLESPACE")
 
 
@@ -36,6 +38,8 @@ class Execution(ResultFilter):
         # It is set when the server describes the rows.
         self.codec: RowCodec | None = None
         self._copy: copy.CopyCodec | None = None
+        # It makes the codec of a result with very many columns, once that has a row.
+        self._wide: Callable[[], RowCodec] | None = None
         self._warned = False
         self._copied = 0
         self._hash: hashlib._Hash | None = None
@@ -59,11 +63,14 @@ class Execution(ResultFilter):
         """Takes the server's RowDescription."""
         analysis = self.analysis
         make = partial(DataRowCodec, description, analysis, analysis.text_types)
-        self.codec = analysis.plan.codec(description, make) if analysis.plan else make()
+        make_codec = partial(analysis.plan.codec, description, make) if analysis.plan else make
+        self.codec, self._wide = (None, make_codec) if len(description) > _WIDE else (make_codec(), None)
 
     async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]] | None) -> list[bytes]:
         """Returns what the client gets for a run of DataRow or CopyData messages."""
         if messages[0][:1] == b"D":
+            if self._wide:
+                self.codec, self._wide = await in_thread(self._wide), None
             if self.codec is None:
                 raise Malformed("the target sent rows that it had not described")
             return await self.filter(self.codec, messages, cancel)

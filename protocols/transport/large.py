@@ -41,7 +41,16 @@ def copied(buffer: bytearray) -> bytes:
 
 def part(data: bytes, start: int, end: int) -> bytes:
     """The same as `data[start:end]`, for indices that are not negative."""
-    return data[start:end] if end - start <= LARGE else gathered(slices(data, LARGE, start, end))
+    if (size := min(end, len(data)) - start) <= LARGE:
+        return data[start:end]
+    whole = _with_room(size)
+    whole.writelines(slices(data, LARGE, start, end))
+    return whole.getvalue()
+
+
+def _with_room(size: int) -> io.BytesIO:
+    """A buffer that is not copied as it fills. Its pages are touched only as they are written."""
+    return io.BytesIO(bytes(size))
 
 
 def contains(pattern: re.Pattern[bytes], data: bytes, start: int = 0, end: int | None = None) -> bool:
@@ -69,6 +78,10 @@ class PartialMessage:
 
     def add(self, data: bytes) -> bytes:
         """Takes what belongs to the message, and returns the rest."""
+        if (had := self.size - self.missing) <= LARGE < had + len(data):
+            # Only a peer that has sent this much gets room for the rest.
+            start, self._data = self._data.getvalue(), _with_room(self.size)
+            self._data.write(start)
         taken = self._data.write(data[: self.missing])
         self.missing -= taken
         return data[taken:]

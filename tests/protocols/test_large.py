@@ -53,3 +53,12 @@ def test_work_in_a_thread_stops_at_the_next_slice_once_its_caller_is_cancelled()
 def test_a_match_is_found_across_the_edge_of_a_slice():
     data = bytes(large.SLICE - 1) + b"ab" + bytes(9)
     assert large.contains(re.compile(b"ab"), data) and not large.contains(re.compile(b"ab"), data, 0, large.SLICE)
+
+
+def test_a_message_that_comes_in_pieces_is_whole_and_leaves_the_rest():
+    data = bytes(range(251)) * 4000
+    for size in (10, large.LARGE, len(data) - 7):
+        message = large.PartialMessage(size)
+        rest = b"".join(map(message.add, large.slices(data, 100_000)))
+        assert (message.missing, message.whole(), rest) == (0, data[:size], data[size:])
+        assert large.part(data, 3, size + 9) == data[3 : size + 9]
