@@ -17,6 +17,7 @@ from bastion.store import catalogues
 from bastion.store.database import StoreError
 from protocols.contract import FieldMasks
 from protocols.contract.shapes import RenameFollower
+from protocols.transport.pacing import paced
 from protocols.transport.tasks import Tasks
 from recordings.sanitise import printable
 
@@ -45,21 +46,36 @@ class DriftMonitor:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._snapshot: ConfigSnapshot | None = None
         self._known: dict[str, CatalogueTracker] = {}
+        self._prepared: tuple[ConfigSnapshot, dict[str, CatalogueTracker]] | None = None
         self._queued: set[CatalogueTracker] = set()
         # The masks whose fields are still to be looked for, in listings that began no earlier than `_asked`.
-        self._unchecked: list[Mask] = []
+        self._unchecked: dict[str, Mask] = {}
         self._asked = 0.0
 
     @property
     def _trackers(self) -> dict[str, CatalogueTracker]:
         if (snapshot := self._config.written) is not self._snapshot:
-            before, self._known, self._snapshot = self._known, {}, snapshot
-            for name in snapshot.settings.targets:
-                listed, known = fields_of(snapshot, name), before.get(name)
-                if listed.masked or listed.subjects:
-                    is_kept = known and known.matcher.fields == listed
-                    self._known[name] = known if known and is_kept else self._new_tracker(name, listed)
+            prepared, self._prepared = self._prepared, None
+            if prepared and prepared[0] is snapshot:
+                self._known = prepared[1]
+            else:
+                self._known = {
+                    name: found for name in snapshot.settings.targets if (found := self._tracker(snapshot, name))
+                }
+            self._snapshot = snapshot
         return self._known
+
+    def _tracker(self, snapshot: ConfigSnapshot, name: str) -> CatalogueTracker | None:
+        """A target keeps its tracker for as long as its fields stay the same."""
+        listed, known = fields_of(snapshot, name), self._known.get(name)
+        if not (listed.masked or listed.subjects):
+            return None
+        return known if known and known.matcher.fields == listed else self._new_tracker(name, listed)
+
+    async def prepare(self, snapshot: ConfigSnapshot) -> None:
+        """Makes the trackers for files that are about to come into force, a few at a time."""
+        names = paced(snapshot.settings.targets)
+        self._prepared = snapshot, {name: found async for name in names if (found := self._tracker(snapshot, name))}
 
     def follower(self, target: str) -> RenameFollower:
         return TargetFollower(target, lambda: self._trackers, self._clock)
@@ -70,15 +86,19 @@ class DriftMonitor:
 
     def check_fields(self) -> None:
         """Call it at start and reload, in one relay of a node. It returns at once, and alerts as databases answer."""
-        self._unchecked, self._asked = list(self._config.written.policy.masks), self._clock.monotonic()
+        self._unchecked = {mask.id: mask for mask in self._config.written.policy.masks if mask.fields}
+        self._asked = self._clock.monotonic()
         self._tasks.start(self._forget_others())
-        for tracker in self._trackers.values():
+        self._tasks.start(self._refresh_all())
+
+    async def _refresh_all(self) -> None:
+        async for tracker in paced(self._trackers.values()):
             self._tasks.start(self._refresh(tracker))
 
     async def poll(self, *, leads: bool) -> None:
         """Call every second. The leader lists each database from time to time, even if nobody uses it."""
         now, trackers = self._clock.monotonic(), list(self._trackers.values())
-        for tracker in trackers:
+        async for tracker in paced(trackers):
             if tracker not in self._queued and (tracker.due <= now or (leads and now - tracker.tried > LIST_SECONDS)):
                 self._tasks.start(self._refresh(tracker))
         with contextlib.suppress(StoreError):
@@ -97,7 +117,9 @@ class DriftMonitor:
                     await tracker.refresh(since)
         finally:
             self._queued.discard(tracker)
-        await self._alert_on_unmatched()
+        # With more to list, the next poll does this once for them all.
+        if not self._queued:
+            await self._alert_on_unmatched()
 
     async def _forget_others(self) -> None:
         with contextlib.suppress(StoreError):
@@ -106,10 +128,12 @@ class DriftMonitor:
 
     async def _alert_on_unmatched(self) -> None:
         snapshot, trackers, ready = self._config.written, self._trackers, []
-        for mask in list(self._unchecked):
+        unchecked, asked = self._unchecked, self._asked
+        async for mask in paced(unchecked.values()):
             names = wording.databases_of(mask, snapshot)
-            if all(name in trackers and trackers[name].listed >= self._asked for name in names):
-                self._unchecked.remove(mask)
+            is_listed = all(name in trackers and trackers[name].listed >= asked for name in names)
+            if is_listed and mask.id in unchecked:
+                del unchecked[mask.id]
                 ready += [(mask, {name: trackers[name].catalogue for name in names})] if names else []
         for mask, found in ready:
             unmatched = await asyncio.to_thread(list, wording.unmatched(mask, snapshot, found))

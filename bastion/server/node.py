@@ -19,6 +19,7 @@ from bastion.services import Services
 from bastion.store.database import StoreError
 from bastion.store.tables import policies
 from protocols.contract import Refused
+from protocols.transport.pacing import paced
 from protocols.transport.tasks import Tasks
 
 _APPLY_SECONDS = 60
@@ -88,7 +89,7 @@ class Node:
         targets = {
             name: {"protocol": target.protocol, "address": str(target.address), "labels": target.labels}
             | ({"via": target.via} if target.via else {})
-            for name, target in snapshot.settings.targets.items()
+            async for name, target in paced(snapshot.settings.targets.items())
         }
         providers = {name: provider.kind for name, provider in snapshot.settings.providers.items()}
         periods = {name: format_duration(period) for name, period in snapshot.settings.server.retention if period}
@@ -115,7 +116,7 @@ class Node:
                 self._keeper.send_files()
                 lines += filter(None, await asyncio.gather(*(each.apply(_APPLY_SECONDS) for each in self._workers)))
             verdict = "reloaded" if applied else "not reloaded; the last good files stay in force"
-            for line in (*lines, verdict):
+            async for line in paced((*lines, verdict)):
                 log.log(logging.INFO if applied else logging.ERROR, "%s", line)
             if not applied:
                 self._services.audit.alert({}, verdict, code="reload")

@@ -257,6 +257,7 @@ class Relay:
         """Puts a snapshot in force. Whatever can fail is done first."""
         await asyncio.to_thread(lambda: (snapshot.redactor, snapshot.target_index, snapshot.policy.index))
         await self._services.inventory.prepare(snapshot.settings)
+        await self._services.drift.prepare(snapshot)
         tls = await asyncio.to_thread(self._load_tls, snapshot)
         if log_policy:
             await log_policy()
