@@ -148,9 +148,11 @@ class PostgresConnection(DatabaseConnection):
     async def _forward(self, requests: RequestForwarder) -> None:
         # `_answer` reports the loss of the target, once it has passed on the target's last messages.
         with contextlib.suppress(ConnectionError):
-            await requests.run()
-            self._leaving = True
+            await requests.run(self._note_leaving)
         await forever()
+
+    def _note_leaving(self) -> None:
+        self._leaving = True
 
     async def _answer(self, replies: ReplyForwarder) -> None:
         try:

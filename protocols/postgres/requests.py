@@ -1,5 +1,5 @@
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -58,11 +58,11 @@ class RequestForwarder:
         # Changes to the names of statements and portals, which the describer is told once the server agrees.
         self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
-    async def run(self) -> None:
-        """Runs until the client sends Terminate."""
-        await first(self._forward(), self.flights.retry(self._dispatch))
+    async def run(self, leaving: Callable[[], None]) -> None:
+        """Runs until the client sends Terminate. `leaving` is called before the server gets that, and hangs up."""
+        await first(self._forward(leaving), self.flights.retry(self._dispatch))
 
-    async def _forward(self) -> None:
+    async def _forward(self, leaving: Callable[[], None]) -> None:
         while True:
             message = await self._next()
             if self.flights.unsettled:
@@ -70,6 +70,7 @@ class RequestForwarder:
             if message[:1] == b"X":
                 break
             await self._dispatch(message)
+        leaving()
         self._pending.send(message)
         await self._pending.flush()
 
