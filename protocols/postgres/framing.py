@@ -1,5 +1,6 @@
 """The loops that run for each message and each cell. Cython compiles them."""
 
+import io
 import struct
 from collections.abc import Iterable, Sequence
 
@@ -23,12 +24,14 @@ def cut(data: bytes, longest: int, messages: list[bytes]) -> int:
     end: cython.Py_ssize_t = len(data)
     most: cython.longlong = min(longest, 0x7FFFFFFF)
     size: cython.longlong
+    # Reading on costs half as much as slicing.
+    read = io.BytesIO(data).read
     while at + 5 <= end:
         size = data[at + 1]
         size = ((size << 8 | data[at + 2]) << 8 | data[at + 3]) << 8 | data[at + 4]
         if size < 4 or size > most or size >= end - at:
             break
-        messages.append(data[at : at + size + 1])
+        messages.append(read(size + 1))
         at += size + 1
     return at
 
