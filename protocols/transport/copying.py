@@ -8,5 +8,5 @@ T = TypeVar("T")
 def fast_replace(value: T, **changes: object) -> T:
     """The value must be a dataclass with no slots, no `__post_init__` and no cached property."""
     copy = object.__new__(type(value))
-    copy.__dict__.update(value.__dict__, **changes)
+    object.__setattr__(copy, "__dict__", value.__dict__ | changes)
     return copy
