@@ -8,7 +8,7 @@ from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer
-from protocols.postgres.detecting import begins_or_ends_transaction
+from protocols.postgres.detecting import BOUNDARIES, transaction_step
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.names import fixes_snapshot, is_settled_when_bound
@@ -244,7 +244,7 @@ class StatementBinder:
         plan, catalogue, statement = analysis.plan, analysis.catalogue, analysis.statement
         if not (plan and analysis.fields and analysis.action.understood) or self.is_undoable(execution):
             return
-        is_boundary = begins_or_ends_transaction(statement) and not fixes_snapshot(statement)
+        is_boundary = transaction_step(statement) in BOUNDARIES and not fixes_snapshot(statement)
         if not (is_boundary or is_settled_when_bound(statement)) or analysis.calls_routines:
             return
         prepared.checked = analysis

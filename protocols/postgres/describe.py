@@ -11,7 +11,7 @@ from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import WEIGHT, Statement, parse, split
 from protocols.postgres.analysis.tree import Node, unwrap
-from protocols.postgres.detecting import CatalogueWatch, begins_or_ends_transaction, shows_free_text
+from protocols.postgres.detecting import BOUNDARIES, CatalogueWatch, shows_free_text, transaction_step
 from protocols.postgres.shapes import cut, exact_shape, shape_of
 from protocols.postgres.statement_analysis import (
     NO_CHECK,
@@ -110,11 +110,12 @@ class Describer:
         if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
             await self._ask("DISCARD PLANS")
+        step = transaction_step(statement)
         # The end of a transaction may undo what the session has redefined in it.
-        may_undo = self._has_redefined and "TransactionStmt" in statement.tree
+        may_undo = self._has_redefined and step in ("COMMIT", "ROLLBACK", "ROLLBACK_TO")
         if (redefines := _redefines(statement, analysis)) or may_undo:
-            self._has_redefined = redefines or not begins_or_ends_transaction(statement)
             self._forget()
+        self._has_redefined = redefines or (self._has_redefined and step not in BOUNDARIES)
         return analysis
 
     async def _is_refused_by_old_facts(self, analysis: StatementAnalysis, fields: FieldMasks) -> bool:

@@ -9,6 +9,8 @@ from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import unwrap
 from protocols.sql.detection.tables import LONGEST_UNCHECKED, Allowance
 
+# The steps that begin or end a transaction.
+BOUNDARIES = ("BEGIN", "START", "COMMIT", "ROLLBACK")
 _WITH_ROWS = (*statements.QUERIES, "CopyStmt", "CreateTableAsStmt", "DeclareCursorStmt", "ExecuteStmt", "ExplainStmt")
 _PLAIN = (*statements.QUERIES, "TransactionStmt", "FetchStmt", "CopyStmt", "VariableShowStmt", "ClosePortalStmt")
 
@@ -21,9 +23,9 @@ def is_plain(statement: Statement) -> bool:
     return kind in _PLAIN and "intoClause" not in body and "set_config" not in statement.text
 
 
-def begins_or_ends_transaction(statement: Statement) -> bool:
-    kind = statement.tree.get("TransactionStmt", {}).get("kind", "").removeprefix("TRANS_STMT_")
-    return kind in ("BEGIN", "START", "COMMIT", "ROLLBACK")
+def transaction_step(statement: Statement) -> str:
+    """What it does to the transaction, such as BEGIN or ROLLBACK_TO. It is empty for any other statement."""
+    return str(statement.tree.get("TransactionStmt", {}).get("kind", "")).removeprefix("TRANS_STMT_")
 
 
 def moves_rows(statement: Statement) -> bool:
