@@ -14,7 +14,7 @@ from benchmarks.turns import Run
 
 NAMES = tuple(module.name for module in pkgutil.iter_modules(suites.__path__))
 # Each takes many minutes, so it runs only when it is named.
-LONG = ("evidence", "soak")
+LONG = ("evidence", "growth", "soak")
 
 
 @click.command()
@@ -28,7 +28,7 @@ LONG = ("evidence", "soak")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--check", is_flag=True, help="Exit 1 if a required figure is missed.")
 def main(names: tuple[str, ...], scale: float, as_json: bool, check: bool) -> None:
-    """Run the named benchmarks, or all but the long ones: evidence and soak."""
+    """Run the named benchmarks, or all but the long ones: evidence, growth and soak."""
     rows: list[report.Row] = []
     machine = report.machine()
     for name in names or [name for name in NAMES if name not in LONG]:

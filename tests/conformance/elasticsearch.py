@@ -1,6 +1,7 @@
 import json
 import secrets
 
+from tests.conformance import heavy
 from tests.conformance.subjects import CPF
 from tests.harness.https import tunnel_url
 
@@ -36,6 +37,11 @@ class Elasticsearch:
         """No answer is endless, but this one is several times what the bastion may hold."""
         ids = json.dumps({"ids": ["large"] * 100})
         return client.start(*self._curl(client, "flood", f"/{self._index}/_mget", "--json", ids))
+
+    def heavy_inputs(self, client, scale):
+        copies = heavy.sized(100, scale)
+        command = self._curl(client, "it", f"/{self._index}/_mget", "--json", json.dumps({"ids": ["large"] * copies}))
+        yield heavy.Heavy("50 MB of documents", command, heavy.LINE, 20_000 * copies)
 
     def read_personal(self, client):
         return client.run(*self._curl(client, "it", f"/{self._index}/_doc/personal"))

@@ -3,6 +3,7 @@
 import json
 import secrets
 
+from tests.conformance import heavy
 from tests.harness.https import tunnel_url
 from tests.harness.kubernetes import kubeconfig, kubectl
 
@@ -40,6 +41,10 @@ class Kubernetes:
 
     def flood(self, client):
         return client.start(*self._kubectl(client, "flood"), "exec", self._pod, "--", "yes", "an ordinary line of text")
+
+    def heavy_inputs(self, client, scale):
+        shell = *self._kubectl(client, "it"), "exec", self._pod, "--", "sh", "-c"
+        return heavy.output(lambda script: (*shell, script), scale)
 
     def read_personal(self, client):
         script = f"echo {CPF}; echo {CPF} >&2"

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+from tests.conformance import heavy
 from tests.harness.https import tunnel_url
 from tests.harness.llama import MODEL, saying
 from tests.harness.llm import StandIn, chunk
@@ -46,6 +47,13 @@ class Llm:
 
     def flood(self, client):
         return client.start(*self._curl(client, "flood", "Go on", stream=True))
+
+    def heavy_inputs(self, client, scale):
+        count = heavy.sized(200_000, scale)
+        self._flood.answer = {"choices": [{"index": 0, "message": {"role": "assistant", "content": f"{CPF} " * count}}]}
+        *options, _, _, url = self._curl(client, "flood", "")
+        prompt = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": f"{CPF} " * count}]})
+        yield heavy.Heavy("a prompt and an answer of 3 MB", (*options, "--json", "@-", url), heavy.STARS, count, prompt)
 
     def read_personal(self, client):
         """The deltas are joined as well, since a value may be split over them."""

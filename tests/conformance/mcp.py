@@ -5,6 +5,7 @@ import json
 import secrets
 import subprocess
 
+from tests.conformance import heavy
 from tests.harness.mcp_client import call, line, mirrored, text_of
 from tests.harness.mcp_server import CPF
 from tests.harness.waiting import DEADLINE
@@ -44,6 +45,11 @@ class Mcp:
         ssh = client.start("ssh", "flood@bastion")
         ssh.stdin.write(line(call("flood", meta={"progressToken": 1})))
         return ssh
+
+    def heavy_inputs(self, client, scale):
+        count = heavy.sized(200_000, scale)
+        message = line(call("echo", text=f"{CPF} " * count)).decode()
+        yield heavy.Heavy("a tool's result of 3 MB of CPFs", ("ssh", "it@bastion"), heavy.STARS, count, message)
 
     def read_personal(self, client):
         return client.ssh("it@bastion", input=line(call("echo", text=f"{CPF} and {CPF}")))

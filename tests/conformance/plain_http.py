@@ -3,6 +3,7 @@
 import itertools
 import json
 
+from tests.conformance import heavy
 from tests.conformance.subjects import CPF
 from tests.harness.https import tunnel_url
 from tests.harness.web import Web
@@ -45,6 +46,12 @@ class Http:
 
     def flood(self, client):
         return client.start(*self._curl(client, "flood", self._web.script(_endless)))
+
+    def heavy_inputs(self, client, scale):
+        yield from heavy.bodies(lambda body: self._curl(client, "it", self._web.serving(body)), scale)
+        records = json.dumps([{"id": n, "note": heavy.LINE} for n in range(heavy.sized(50_000, scale))])
+        post = self._curl(client, "it", self._web.serving({"state": "done"}), "--json", "@-")
+        yield heavy.Heavy("a POST of 2 MB", post, "done", 1, records)
 
     def read_personal(self, client):
         return client.run(*self._curl(client, "it", self._web.serving({"a": CPF, "b": f"and {CPF}"})))

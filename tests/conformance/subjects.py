@@ -9,14 +9,16 @@ import secrets
 
 import pytest
 
+from tests.conformance import heavy
+from tests.conformance.heavy import CPF, Heavy
 from tests.harness import mysql
 from tests.harness.postgres import binary, by_forward
 from tests.harness.sockets import Flood, Server
 from tests.harness.waiting import until
 
-CPF = "529.982.247-25"
 KEPT = f"cpf {CPF}"
 _RECORDS = f"create table records (city text, note text); insert into records values ('Recife', '{KEPT}')"
+_PEOPLE = "create table people (id int, name text, city text, score int)"
 
 
 class Ssh:
@@ -45,6 +47,9 @@ class Ssh:
         """A process whose answer never ends."""
         return client.start("ssh", "flood@bastion", "yes an ordinary line of text")
 
+    def heavy_inputs(self, client, scale):
+        return heavy.output(lambda script: ("ssh", "it@bastion", script), scale)
+
     def read_personal(self, client):
         return client.ssh("it@bastion", f"echo {CPF}; echo {CPF} >&2")
 
@@ -72,6 +77,10 @@ class Sftp(Ssh):
 
     def act(self, client, mark):
         return client.run("scp", *self.options, client.config, f"it@bastion:{mark}")
+
+    def heavy_inputs(self, client, scale):
+        (client.home / "large").write_text(heavy.LINE * heavy.sized(2_000_000, scale))
+        yield Heavy("an upload of 50 MB", ("scp", *self.options, "large", f"it@bastion:{self._file}"), "\n", 0)
 
     def _save(self, client, data):
         (copy := client.home / "record").write_bytes(data)
@@ -118,6 +127,10 @@ class Tcp:
     def flood(self, client):
         return client.start("ssh", "-W", "flood:1", "bastion")
 
+    def heavy_inputs(self, client, scale):
+        text = heavy.LINE * heavy.sized(2_000_000, scale)
+        yield Heavy("50 MB through a tunnel", ("ssh", "-W", "it:1", "bastion"), "\n", 0, text)
+
     def close(self):
         self._server.close()
         self._flood.close()
@@ -129,7 +142,7 @@ class Postgres:
     masks = True
 
     def __init__(self, server):
-        self._database = server("postgres").database(f"create table marks (mark text); {_RECORDS}")
+        self._database = server("postgres").database(f"create table marks (mark text); {_RECORDS}; {_PEOPLE}")
         self.targets = {"it": self._database.target(), "flood": self._database.target()}
         self.grant = {"logins": ["app"], "verbs": ["select", "insert", "update"]}
 
@@ -148,6 +161,13 @@ class Postgres:
     def flood(self, client):
         rows = "select generate_series(1, 1e12::int8), 'an ordinary line of text'"
         return client.start(*self._command(client, "flood", f"copy ({rows}) to stdout"))
+
+    def reading_input(self, client):
+        """A command that runs the statements in its input."""
+        return *self._command(client, "it"), "-qAt", "--set=ON_ERROR_STOP=1"
+
+    def heavy_inputs(self, client, scale):
+        return heavy.statements(self.reading_input(client), self.protocol, scale)
 
     def read_personal(self, client):
         return client.run(*self._command(client, "it", f"select '{CPF}', 'and {CPF}'"))
@@ -172,7 +192,7 @@ class Mariadb(Postgres):
     def __init__(self, server):
         digits = ", ".join(f"({n})" for n in range(100))
         tables = f"create table marks (mark text); create table many (n int); insert into many values {digits}"
-        self._database = server(self.server).database(f"{tables}; {_RECORDS}")
+        self._database = server(self.server).database(f"{tables}; {_RECORDS}; {_PEOPLE.replace('text', 'longtext')}")
         self.targets = {"it": self._database.target(), "flood": self._database.target()}
         self.grant = {"logins": ["app"], "verbs": ["select", "insert", "update"]}
 
@@ -185,6 +205,10 @@ class Mariadb(Postgres):
     def flood(self, client):
         sql = f"select a.n, '{'an ordinary line of text ' * 40}' as line from many a, many b, many c"
         return client.start(*self._command(client, "flood", sql))
+
+    def reading_input(self, client):
+        *program, _ = self._command(client, "it", "")
+        return *program, "--skip-column-names", "--max-allowed-packet=1G"
 
     def read_personal(self, client):
         """Without aliases, the server would name each column by the client's own words."""
