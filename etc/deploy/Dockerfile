@@ -1,5 +1,7 @@
 # From the top of the repository: docker build --file etc/deploy/Dockerfile --tag bastion:0.1.0 .
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+# The same Python, with a C compiler.
+ARG BUILD_IMAGE=python:3.11-bookworm
 ARG NODE_IMAGE=node:22-bookworm-slim
 
 FROM ${NODE_IMAGE} AS player
@@ -7,13 +9,15 @@ WORKDIR /src
 COPY etc/player etc/player
 RUN sh etc/player/copy && test -s bastion/console/static/player/asciinema-player.min.js
 
-FROM ${PYTHON_IMAGE} AS build
+FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY requirements/runtime.txt requirements/runtime.txt
 # Wheels only: building a source package would fetch tools that the lock does not cover.
 RUN python3 -m venv /opt/bastion \
     && /opt/bastion/bin/pip install --no-cache-dir --require-hashes --only-binary :all: -r requirements/runtime.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY etc/build_hook.py etc/build_hook.py
+COPY etc/compile.py etc/compile.py
 COPY etc/player etc/player
 COPY bastion bastion
 COPY protocols protocols

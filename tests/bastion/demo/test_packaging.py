@@ -1,25 +1,66 @@
 import ast
+import csv
+import os
+import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[3]
 PACKAGES = ("bastion", "protocols", "recordings")
+PIP = sys.executable, "-m", "pip"
+
+
+def succeeds(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def files_in(folder):
+    paths = (path for package in PACKAGES for path in (folder / package).rglob("*") if path.is_file())
+    return {path.relative_to(folder) for path in paths if "__pycache__" not in path.parts}
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """What a clone would have, with this checkout's changes."""
+    copy, left_out = tmp_path / "repository", shutil.ignore_patterns("__pycache__", "node_modules", "*.so")
+    for name in (*PACKAGES, "etc"):
+        shutil.copytree(ROOT / name, copy / name, ignore=left_out)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    author = "-c", "user.name=Bastion", "-c", "user.email=bastion@example.com", "-c", "commit.gpgsign=false"
+    for step in (["init"], ["add", "."], ["commit", "--message=Everything"]):
+        succeeds("git", *author, *step, cwd=copy)
+    return copy
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        packed = set(wheel.namelist())
-    files = (path for package in PACKAGES for path in (ROOT / package).rglob("*") if path.is_file())
-    sources = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
-    assert sources - packed == set()
-    assert "bastion/demo/templates/policy.toml.j2" in packed
-    assert any("migrations/versions/" in name for name in packed)
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("has_compiler", [True, False], ids=["compiler", "no-compiler"])
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_install_has_every_file_and_runs_the_demo(tmp_path, repository, start_demo, way, has_compiler):
+    env, installed = os.environ | ({} if has_compiler else {"CC": str(tmp_path / "cc")}), tmp_path / "installed"
+    source = f"git+{repository.as_uri()}"
+    if way == "wheel":
+        succeeds(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository, env=env)
+        (source,) = tmp_path.glob("*.whl")
+        assert source.name.endswith("-any.whl") != has_compiler
+    succeeds(*PIP, "install", "--no-deps", "--target", installed, source, env=env)
+    assert files_in(installed) == {path for path in files_in(ROOT) if has_compiler or path.suffix != ".so"}
+
+    program, path = installed / "bin/bastion", {"PYTHONPATH": str(installed)}
+    demo = start_demo(tmp_path / "demo", command=[program], env=path)
+    with (demo.directory / "web-1/customers.csv").open(encoding="utf-8") as file:
+        customer = next(csv.DictReader(file))
+    for command in ("@bastion head", "psql"):
+        shown = demo.paste(demo.printed(command)).stdout
+        assert customer["city"] in shown and customer["cpf"] not in shown
+    checked = succeeds(program, "--config", demo.directory / "bastion.toml", "check", env=demo.env | path, cwd=tmp_path)
+    assert ("is not compiled" in checked.stderr) != has_compiler
 
 
 def imports_demo(node):
