@@ -56,7 +56,7 @@ def test_an_install_has_every_file_and_runs_the_demo(tmp_path, repository, start
     demo = start_demo(tmp_path / "demo", command=[program], env=path)
     with (demo.directory / "web-1/customers.csv").open(encoding="utf-8") as file:
         customer = next(csv.DictReader(file))
-    for command in ("@bastion head", "psql"):
+    for command in ("@bastion head", "SELECT id, upper(name)"):
         shown = demo.paste(demo.printed(command)).stdout
         assert customer["city"] in shown and customer["cpf"] not in shown
     checked = succeeds(program, "--config", demo.directory / "bastion.toml", "check", env=demo.env | path, cwd=tmp_path)
