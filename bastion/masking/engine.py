@@ -128,14 +128,11 @@ class Masker:
     def _styled(self, kinds: Collection[str], value: str) -> str:
         return self._styles.apply(min(kinds), value) if len(kinds) == 1 else "*" * len(value)
 
-    def is_allowed(self, kind: str, value: bytes) -> bool:
-        return kind in self._styles.allowed and self._styles.is_allowed(kind, value.decode(errors="replace"))
-
     def only_redacts(self, kind: str) -> bool:
         return self._styles.style(kind) == "redact" and kind not in self._styles.allowed
 
-    def allows(self, kind: str, value: str) -> bool:
-        return self._styles.is_allowed(kind, value)
+    def allows(self, kind: str, value: bytes) -> bool:
+        return kind in self._styles.allowed and self._styles.is_allowed(kind, value.decode(errors="surrogateescape"))
 
     def field(self, kind: str, value: str) -> str:
         """A value whose kind is known from where it is, as the user may see it. Stars alone hide its length too."""
@@ -162,7 +159,7 @@ class FakingMasker(Masker):
     def field(self, kind: str, value: str) -> str:
         if not self.fakes([kind]):
             return super().field(kind, value)
-        return value if self.allows(kind, value) else self.stand_ins.text(kind, value)
+        return value if self._styles.is_allowed(kind, value) else self.stand_ins.text(kind, value)
 
 
 def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]]:

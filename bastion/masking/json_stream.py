@@ -224,7 +224,7 @@ class JsonStream:
             except Undecided:
                 reader.labelled = values[index:]
                 break
-            if kind and (len(value.text) > LONGEST_STYLED or not masker.is_allowed(kind, value.text)):
+            if kind and (len(value.text) > LONGEST_STYLED or not masker.allows(kind, value.text)):
                 value.kind = kind
         return [value for value in values if value.kind]
 

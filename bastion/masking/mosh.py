@@ -14,6 +14,7 @@ class MoshKeyMasker:
     def hide(self, data: bytes) -> bytes:
         window, start = self._tail + data, len(self._tail)
         self._tail = window[-_LONGEST:]
-        if b"MOSH CONNECT " not in window:
+        # One byte is sought twenty times faster than several.
+        if b"H" not in window or b"MOSH CONNECT " not in window:
             return data
         return _KEY.sub(lambda found: found[0][: -len(found[1])] + b"*" * len(found[1]), window)[start:]

@@ -344,7 +344,7 @@ def _styled(masker: Masker, kind: str, cell: bytes) -> bytes:
 
 
 def _is_allowed(masker: Masker, kind: str, cell: bytes) -> bool:
-    return not _is_long(cell) and masker.allows(kind, _text(cell))
+    return not _is_long(cell) and masker.allows(kind, cell)
 
 
 def _reads_as_json(column: Column, cell: bytes) -> bool:

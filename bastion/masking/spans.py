@@ -43,7 +43,7 @@ def note(trigger: cython.Py_ssize_t, start: object, end: Any, flags: object, col
     return None if collector._room else True
 
 
-def shifted(spans: Iterable[tuple[int, int]], shift: cython.longlong) -> list[tuple[int, int]]:
+def shifted(spans: list[tuple[int, int]], shift: cython.longlong) -> list[tuple[int, int]]:
     moved = []
     start: cython.longlong
     end: cython.longlong
@@ -62,21 +62,21 @@ def _end(span: tuple[int, int]) -> cython.longlong:
     return span[1]
 
 
-def between(spans: Iterable[tuple[int, int]], low: cython.longlong, high: cython.longlong) -> list[tuple[int, int]]:
+def between(spans: list[tuple[int, int]], low: cython.longlong, high: cython.longlong) -> list[tuple[int, int]]:
     """The spans that start from `low` up to `high`."""
     return [span for span in spans if low <= _start(span) < high]
 
 
-def ending_after(spans: Iterable[tuple[int, int]], offset: cython.longlong) -> list[tuple[int, int]]:
+def ending_after(spans: list[tuple[int, int]], offset: cython.longlong) -> list[tuple[int, int]]:
     return [span for span in spans if _end(span) > offset]
 
 
-def add_starts(starts: set[Any], spans: Iterable[tuple[int, int]]) -> None:
+def add_starts(starts: set[Any], spans: list[tuple[int, int]]) -> None:
     for span in spans:
         starts.add(span[0])
 
 
-def with_new_ends(spans: Iterable[tuple[int, int]], known: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+def with_new_ends(spans: list[tuple[int, int]], known: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """The last span with each end, unless a `known` span has that end."""
     by_end = {span[1]: span for span in spans}
     for span in known:
@@ -119,7 +119,7 @@ def _stars(data: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> byt
     return _RUNS[count] if count < 256 else b"*" * count
 
 
-def paint(data: bytes, offset: cython.longlong, values: Iterable[tuple[int, int]]) -> bytes | None:
+def paint(data: bytes, offset: cython.longlong, values: list[tuple[int, int]]) -> bytes | None:
     """Stars the values in `data`, which is at `offset` by their count. They may overlap or overhang.
 
     It returns None if one has a control character other than a line break, or a character of more than two bytes.

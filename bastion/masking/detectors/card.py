@@ -8,7 +8,7 @@ from bastion.masking.detectors.contract import bounded
 from bastion.masking.detectors.digits import NUMBER_SIGN, stands_alone, tail_start
 
 _TAIL = re.compile(rb"(?<!\d)(?=[1-68])(?:\d{1,19}|\d{4}(?:[-. ]\d{4,6}){0,3}(?:[-. ]\d{0,5})?)(?:\.0?|-)?\Z")
-_DASH = ord("-")
+_DASH, _SPACE = b"- "
 _MORE_GROUPS = re.compile(rb"-\d")
 _LONGEST_PREFIX = 32
 # Nearly all cards have one of these lengths, so only a word that is known to start ids outweighs them.
@@ -46,6 +46,8 @@ def _is_named_id(text: bytes, start: int, end: int) -> bool:
 
 
 def _counts(text: bytes, start: int, end: int) -> bool:
+    if text[start - 1] == text[end] == _SPACE and end - start in _USUAL_LENGTHS:
+        return True
     return (
         stands_alone(text, start, end, b"card")
         and not _is_part_of_dashed_id(text, start, end)

@@ -172,7 +172,7 @@ def is_plain_name(value: bytes) -> bool:
 
 
 def checked(
-    kind: str, counts: Callable[[bytes, int, int], bool], text: bytes, hits: Iterable[tuple[int, int]]
+    kind: str, counts: Callable[[bytes, int, int], bool], text: bytes, hits: list[tuple[int, int]]
 ) -> list[tuple[int, int]]:
     """The CPFs, CNPJs or cards that pass their check, and that `counts` accepts where they stand.
 
@@ -262,7 +262,7 @@ def international_phones(
     lengths: Callable[[int], int],
     read: Callable[[bytes, int], int | None],
     text: bytes,
-    hits: Iterable[tuple[int, int]],
+    hits: list[tuple[int, int]],
 ) -> list[tuple[int, int]]:
     """A hit ends eight bytes after its `+`. `lengths` has a bit for each count of digits that the first four allow."""
     values = []
@@ -281,7 +281,7 @@ def printed_phones(
     read_dialled: Callable[[bytes, int], int | None],
     read: Callable[[bytes, int, int], int | None],
     text: bytes,
-    hits: Iterable[tuple[int, int]],
+    hits: list[tuple[int, int]],
 ) -> list[tuple[int, int]]:
     """The numbers in a national form. One with a country's code before it is left to `international_phones`."""
     values = []
@@ -307,7 +307,7 @@ def printed_phones(
     return values
 
 
-def after_trunk_zero(text: bytes, hits: Iterable[tuple[int, int]]) -> list[int]:
+def after_trunk_zero(text: bytes, hits: list[tuple[int, int]]) -> list[int]:
     """The ends of the hits that have a number's leading zero 11 to 15 bytes before them."""
     ends = []
     index: cython.Py_ssize_t
@@ -320,7 +320,7 @@ def after_trunk_zero(text: bytes, hits: Iterable[tuple[int, int]]) -> list[int]:
     return ends
 
 
-def possible_keys(text: bytes, hits: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+def possible_keys(text: bytes, hits: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Leaves out the hits in a word that only a table's delimiter and a digit follow, since that is no key."""
     kept = []
     for hit in hits:
@@ -374,17 +374,41 @@ def _is_among(
     return marks[_hash(text, start, end)] == 1 and text[start:end] in words
 
 
+def pairs_of(words: Iterable[bytes]) -> bytes:
+    """A table of these pairs of bytes."""
+    pairs = bytearray(1 << 16)
+    for word in words:
+        pairs[int.from_bytes(word, "big")] = 1
+    return bytes(pairs)
+
+
+@cython.cfunc
+def _has_pair(pairs: bytes, text: bytes, end: cython.Py_ssize_t) -> cython.bint:
+    """Whether the line before `end` has one of these pairs, or is too long to tell."""
+    pair: cython.int = 0
+    index: cython.Py_ssize_t
+    for index in range(end - 1, max(end - 256, -1), -1):
+        byte: cython.int = text[index]
+        if byte == 10:
+            return False
+        pair = byte << 8 | pair >> 8
+        if pairs[pair]:
+            return True
+    return True
+
+
 def addresses(
     unusual: frozenset[bytes],
     marks: bytes,
+    hints: bytes,
     is_no_address: Callable[[bytes, int, int, int], bool],
     read: Callable[[bytes, int], tuple[int, int] | None],
     text: bytes,
-    hits: Iterable[tuple[int, int]],
+    hits: list[tuple[int, int]],
 ) -> list[tuple[int, int]]:
     """A hit starts at an `@`. An address whose name, domain or last label is `unusual` is left to `read`.
 
-    `marks` is from `marks_of(unusual)`.
+    `marks` is from `marks_of(unusual)`, and `hints` from `pairs_of` what a line has before a login.
     """
     values = []
     for hit in hits:
@@ -393,13 +417,14 @@ def addresses(
         # The start of the last label, and the classes that all of its bytes are in.
         label: cython.Py_ssize_t = end
         flags: cython.int = _LETTER
+        dots: cython.int = 0
         while end - at < 128 and end + 1 < len(text):
             if _class(text, end) & _IN_LABEL:
                 flags &= _class(text, end)
             elif _is_wide_letter(text, end):
                 end, flags = end + 1, 0
             elif text[end] == 46 and end > label:
-                label, flags = end + 1, _LETTER
+                label, flags, dots = end + 1, _LETTER, dots + 1
             else:
                 break
             end += 1
@@ -419,8 +444,12 @@ def addresses(
             span = read(text, at)
             if span:
                 values.append(span)
-        elif (
-            _class(text, start - 1) & _class(text, end) & _EDGE and text[start - 1] != 10 and text[start - 1] != 13
-        ) or not is_no_address(text, start, at, end):
+            continue
+        is_cell: cython.bint = _class(text, start - 1) & _class(text, end) & _EDGE != 0 and text[start - 1] not in (
+            10,
+            13,
+        )
+        is_bare: cython.bint = not is_cell and dots == 1 and text[end] != 58 and not _has_pair(hints, text, start)
+        if is_cell or is_bare or not is_no_address(text, start, at, end):
             values.append((start, end))
     return values

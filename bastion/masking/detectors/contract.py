@@ -23,7 +23,7 @@ EFFORT = 60
 
 Span = tuple[int, int]
 # Turns hits into values, in bounded time each. The text begins and ends with a line feed.
-Confirm = Callable[[bytes, Sequence[Span]], list[Span]]
+Confirm = Callable[[bytes, list[Span]], list[Span]]
 # Where the undecided tail starts, a bounded way from the end; `len(text)` if there is none.
 Pending = Callable[[bytes], int]
 
@@ -99,7 +99,7 @@ class ValueSource:
     # For triggers that have no literal and span no lines: a simpler pattern that ends with each line where they hit.
     sign: bytes = b""
     # Given the text, it turns the triggers' hits into the finders'. It runs once for all that share the `scan_key`.
-    refine: Callable[[bytes, Sequence[Span]], list[Span]] | None = None
+    refine: Callable[[bytes, list[Span]], list[Span]] | None = None
 
 
 def bounded(
@@ -148,7 +148,7 @@ class _BoundedFinder(ValueFinder):
         return self._between(self.tail, len(closed), closed, hits) if hits else ()
 
     def _between(self, low: int, high: int, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
-        return [Values(self._kind, between(self._confirm(closed, hits), low, high))]
+        return [Values(self._kind, between(self._confirm(closed, list(hits)), low, high))]
 
     def rewind(self, text: bytes) -> None:
         self.tail = self._pending(text)

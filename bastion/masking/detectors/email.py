@@ -3,9 +3,9 @@
 import re
 from functools import partial
 
-from bastion.masking.detectors.checks import addresses, marks_of
+from bastion.masking.detectors.checks import addresses, marks_of, pairs_of
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.not_email import UNDECIDED, UNUSUAL, is_no_address
+from bastion.masking.detectors.not_email import HINTS, UNDECIDED, UNUSUAL, is_no_address
 
 # Twice the RFC's limit, for scripts that need several bytes a letter. Of a longer name, the end is masked.
 _LONGEST_LOCAL = 128
@@ -80,7 +80,7 @@ def _address(text: bytes, at: int) -> Span | None:
 
 
 _UNUSUAL = _NOT_DOMAINS | UNUSUAL
-confirm = partial(addresses, _UNUSUAL, marks_of(_UNUSUAL), is_no_address, _address)
+confirm = partial(addresses, _UNUSUAL, marks_of(_UNUSUAL), pairs_of(HINTS), is_no_address, _address)
 
 
 def _pending(text: bytes) -> int:

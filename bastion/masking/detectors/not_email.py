@@ -15,7 +15,8 @@ _SYSTEM_USERS = frozenset(
 _FORGE_USERS = frozenset({b"git", b"hg"})
 _FORGES = frozenset(b"github.com gitlab.com bitbucket.org ssh.dev.azure.com vs-ssh.visualstudio.com".split())
 _NOT_PEOPLE = _SYSTEM_USERS | _FORGE_USERS
-_PRIVATE = re.compile(rb".*\.(?:internal|local|localdomain|localhost|lan|home|corp|intranet|private|svc|arpa|consul)")
+_PRIVATE_ENDINGS = b"internal local localdomain localhost lan home corp intranet private svc arpa consul".split()
+_PRIVATE = re.compile(rb".*\.(?:%b)" % b"|".join(_PRIVATE_ENDINGS))
 _MACHINE = re.compile(
     rb"(?i)(?:[^.]*\d[^.]*|(?:[^.]+-)?(?:web|db|app|api|bastion|jump|host|server|node|gateway|gw|cache|worker|prod|staging"
     rb"|dev|nas|vm|box|laptop|desktop|pc|i?mac\w*|localhost|raspberrypi)(?:-[^.]+)?)\..+"
@@ -29,8 +30,8 @@ _SUBDOMAIN = re.compile(rb"[^.]+\.(?!(?:com?|org|net|gov|gob|edu|ac)\.[a-z]{2}\Z
 _SSH_VENDORS = frozenset(
     b"openssh.com openssh.org libssh.org lysator.liu.se ssh.com putty.projects.tartarus.org".split()
 )
-# Even in a cell of a table, what has one of these names or domains may be no address.
-UNUSUAL = _NOT_PEOPLE | _SSH_VENDORS
+# With any other name, domain and last label, only a subdomain or what stands around it can make it no address.
+UNUSUAL = _NOT_PEOPLE | _SSH_VENDORS | frozenset(_PRIVATE_ENDINGS)
 _SSH_NAME = re.compile(
     rb"[a-z\d]+(?:-[a-z\d]+)+|[a-z]+\d{2,}\w*|zlib|f?statvfs|hardlink|fsync|lsetstat|limits|keepalive|ping|eow|tun|query"
 )
@@ -40,6 +41,8 @@ _SSH_COMMAND = re.compile(
     rb"|\b(?:ssh|sftp|scp|rsync|s?ftps?|postgres(?:ql)?|mysql|rediss?|amqps?|mongodb(?:\+srv)?)://\Z"
 )
 _COMMAND_HINT = re.compile(rb"s(?:sh|ftp|cp|ync|qlplus)|mosh|Jump|git |://|oracle|pdp")
+# Each of those, and each URL, has one of these pairs.
+HINTS = (b"sh", b"ft", b"cp", b"yn", b"ql", b"Ju", b"gi", b"cl", b"dp", b":/", b":\\")
 _COPY_COMMAND = re.compile(rb"\b(?:scp|rsync|sshfs|git (?:clone|remote|push|pull|fetch)) [^\r\n]*\Z")
 _ORACLE_LOGIN = re.compile(rb"(?:jdbc:oracle:\w+:|\b(?:sqlplus|expdp|impdp)(?: -\w+)* )[\w$#]+/\S*\Z")
 

@@ -119,7 +119,7 @@ _confirm_international = partial(international_phones, _lengths, _international)
 _confirm_printed = partial(printed_phones, _lengths, _dialled, _printed)
 
 
-def _confirm_trunk(text: bytes, hits: Sequence[Span]) -> list[Span]:
+def _confirm_trunk(text: bytes, hits: list[Span]) -> list[Span]:
     found = (_TRUNK.search(text, max(0, end - 16), end) for end in after_trunk_zero(text, hits))
     return _confirm_printed(text, [number.span() for number in found if number])
 

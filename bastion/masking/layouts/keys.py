@@ -1,7 +1,6 @@
 """Reads a key backwards from the sign that follows it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bastion.masking.detectors.checks import possible_keys
@@ -61,7 +60,7 @@ _AT_MARGIN = re.compile(rb"[\r\n]([\w\x80-\xff]++(?: [\w\x80-\xff]++){0,3}+)(?: 
 _SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(", b"environ.get(", b"env(", b"ENV.fetch(")
 
 
-def signs_after(text: bytes, hits: Sequence[Span]) -> list[Span]:
+def signs_after(text: bytes, hits: list[Span]) -> list[Span]:
     """In place of the hits inside names, hits that end with the signs after those names."""
     ends = set()
     for _, inside in possible_keys(text, hits):

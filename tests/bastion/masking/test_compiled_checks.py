@@ -20,10 +20,18 @@ VALUES = {
     "cnpj": [b"11.222.333/0001-81", b"11222333000181", b"12.ABC.345/01DE-35", b"12.abc.345/01de-35"],
     "card": [b"4111111111111111", b"4111 1111 1111 1111", b"3782-822463-10005", b"4222222222222"],
     "phone": [b"+5511961234499", b"+44 20 7946 0958", b"(11) 96123 - 4499", b"020 7946 0958", b"+2020-01-02 12"],
-    "email": [b"ana@example.com", "joão.l@café.org".encode(), b"git@github.com", b"a@tty1.service", b"a@v1.2.io"],
+    "email": [
+        b"ana@example.com",
+        "joão.l@café.org".encode(),
+        b"git@github.com",
+        b"a@tty1.service",
+        b"a@v1.2.io",
+        b"a@db.lan",
+    ],
     "name": [b"Ana Lima", b"Not Set", b"Text With", "João da Silva".encode(), b"web-1", b"name"],
     "id": [b"1", b"22", b"id", b"123-45-6789", b"12.345.678-9", b"01310-100", b"(201)5550667", b"01 234 56 78"],
 }
+LOGINS = [b"", b"", b"ssh ", b"sftp ", b"mosh ", b"ProxyJump ", b"http://a:", b"x:\\/\\/a:", b"sqlplus a/", b"expdp a/"]
 SIGNS = [bytes([byte]) for byte in b" ,;|\t\n\r\"'-./_+01x=:\\%()@*\0\xff"] + ["ã".encode(), "│".encode(), b".0"]
 
 
@@ -134,8 +142,8 @@ def test_a_check_refuses_any_other_last_digit_or_length(check, number):
 
 def test_plain_addresses_and_phones_are_read_as_any_other_is():
     dice = random.Random(4)
-    for _ in range(500):
-        text = text_of(dice)
+    for _ in range(3000):
+        text = text_of(dice, 3).replace(b"\n", b"\n" + dice.choice(LOGINS)) + b"\n"
         signs = hits_of(rb"@(?=[\w\xc3-\xf0])", text)
         assert email.confirm(text, signs) == list(filter(None, (email._address(text, at) for at, _ in signs)))
         pluses = [start for start, _ in hits_of(rb"(?<!\d)\+(?=[1-9][\d ()./-]{6})", text)]
