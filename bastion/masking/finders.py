@@ -34,8 +34,11 @@ class Finders:
         )
 
     def advance(self, text: bytes, final: bool) -> list[Values]:
-        closed, scanned, self._scanned = text + b"\n", self._scanned, None
-        hits = scanned[1] if scanned and scanned[0] == closed else self._scanner.find(closed)
+        scanned, self._scanned = self._scanned, None
+        if scanned and len(scanned[0]) == len(text) + 1 and scanned[0].startswith(text):
+            closed, hits = scanned
+        else:
+            hits = self._scanner.find(closed := text + b"\n")
         if final and not self._finders:
             finders = {each: each.finder() for each in self._sources if each.scan_key in hits or not each.triggers}
             self._finders = finders

@@ -153,6 +153,20 @@ def is_plain_card(value: bytes) -> bool:
     return bool(_is_card(value, 0, len(value)) and value[-2] != 46 and value[-1] != 32)
 
 
+def is_found_alone(kind: str, text: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bool:
+    """Whether the detector of CPFs or of cards surely finds just this span, so that no label need vouch for it."""
+    if not (0 < start < end - 10 < len(text) - 10 and _class(text, start - 1) & _class(text, end) & _EDGE):
+        return False
+    if kind == "cpf":
+        is_official: cython.bint = text[start + 3] == text[start + 7] == 46 and text[start + 11] == 45
+        return bool(end - start == 14 and is_official and _is_cpf(text, start, end))
+    index: cython.Py_ssize_t
+    for index in range(start, end):
+        if not _class(text, index) & _DIGIT:
+            return False
+    return bool(text[start] != 49 and _is_card(text, start, end))
+
+
 def is_plain_name(value: bytes) -> bool:
     """Whether a whole value is two or more words of letters, and is no placeholder or type, as `Not Set` is."""
     second: cython.Py_ssize_t = 0

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from bastion.masking.detectors.checks import is_found_alone
 from bastion.masking.detectors.contract import effort_of_reading
 from bastion.masking.labels import Strength
 from bastion.masking.layouts.finder import LONGEST_SLICE, Findings
@@ -21,6 +22,8 @@ _OPENING = re.compile(rb' *+"')
 LINE_NUMBER = re.compile(rb" *+\d++[ \t:]")
 # psql marks a cell that goes on in the next line, at its right edge, and one that it wrapped at the left edge too.
 _MARKS = (b"+", b".", "↵".encode(), "…".encode())
+
+_FOUND_ALONE = {kind: partial(is_found_alone, kind) for kind in ("cpf", "card")}
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,10 @@ class DelimitedRows(Rows):
             is_sure = label.strength == Strength.SURE and label.shape != LISTED
             shape = SHAPES[label.shape]
             test = (header.trusted == Evidence.POSSIBLE and shape.plain) or shape.tests[header.trusted]
-            columns[column] = (header.names[column], test, found.whole(label.kind)) if is_sure else (b"", None, [])
+            alone = _FOUND_ALONE.get(label.kind) if label.kind == label.shape else None
+            columns[column] = (
+                (header.names[column], test, found.whole(label.kind), alone) if is_sure else (b"", None, [], None)
+            )
         return RegularRows(ord(dialect.byte), dialect.quotes, dialect.drawn, LONGEST_SLICE, columns, NO_ROW.match)
 
     def _judge(self, found: Findings, column: int, value: bytes, start: int) -> None:

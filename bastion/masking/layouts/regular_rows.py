@@ -11,7 +11,7 @@ class RegularRows:
     """A reader of rows that have one line, as many cells as their header, and no escape or wrapped cell.
 
     `columns` has None for a column with no label. For any other it has the heading, and a test with the list to which
-    the cells that pass it are added.
+    the cells that pass it are added. Last comes None, or a test for the cells that are found without their label.
     """
 
     _delimiter: cython.int
@@ -60,7 +60,9 @@ class RegularRows:
                 span = self._cells[place]
                 if span is None:
                     continue
-                column: tuple[bytes, Any, list[object]] = self._columns[place]
+                column: tuple[bytes, Any, list[object], Any] = self._columns[place]
+                if column[3] is not None and column[3](text, span[0], span[1]):
+                    continue
                 start, end = span
                 value = text[start:end]
                 if column[1] is not None and value != column[0] and column[1](value):

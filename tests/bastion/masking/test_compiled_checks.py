@@ -88,6 +88,8 @@ def test_both_forms_of_the_checks_agree():
             agree(module, "printed_phones", *phone._confirm_printed.args, text, hits)
             agree(module, "after_trunk_zero", text, hits)
             agree(module, "possible_keys", text, hits)
+            for start, end in hits:
+                agree(module, "is_found_alone", dice.choice(("cpf", "card")), text, start + 1, end - 1)
         for hits in (wild, hits_of(rb"@|\+.{7}", text)):
             agree(module, "international_phones", *phone._confirm_international.args, text, hits)
             agree(module, "addresses", *email.confirm.args, text, hits)
@@ -115,7 +117,7 @@ def test_both_forms_of_the_reader_of_rows_agree():
 
     def read(form, text, dialect, count, start, before):
         passed, judged = [], []
-        columns = [None, *[(b"name", bytes.isascii, passed)] * (count - 1)]
+        columns = [None, *[(b"name", bytes.isascii, passed, lambda _, start, end: end % 5 == 0)] * (count - 1)]
         reader = form.RegularRows(*dialect, 1024, columns, NO_ROW.match)
         return reader.read(text, start, before, lambda *cell: judged.append(cell)), passed, judged
 
