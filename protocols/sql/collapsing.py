@@ -70,9 +70,10 @@ class Collapser:
         self._parameters += reader.parameters
         return reader.at
 
-    def shorten(self, start: int, end: int) -> None:
+    def shorten(self, start: int, end: int, *, is_comment: bool) -> None:
         """Leaves out a part of the comment or the string that comes next. What is left must be one token still."""
-        if self._first != "copy" and (self._first in _STATEMENTS or self._text[start - 2 : start] in ("--", "/*")):
+        # In any other statement, a string may be a routine's body or an option's value.
+        if self._first != "copy" and (is_comment or self._first in _STATEMENTS):
             self._gaps += [start, end]
 
     def _nested(self, token: str, kind: int | None = None) -> int | None:
@@ -85,12 +86,15 @@ class Collapser:
     def _opened(self, token: str, end: int) -> int | None:
         """The kind of the items that follow a token, if it is one after which an item starts."""
         lists = self._lists
+        if lists[-1] == ROWS and token != ("," if self._last == ")" else "("):
+            # Rows are brackets between commas. VALUES may also be the name of a column, in a list of any other kind.
+            lists[-1] = None
         if token in ("(", "[", ")", "]"):
             opens = (self._last, token) == ("in", "(") or ((self._last, token) == ("array", "[") and not self._mysql)
             return self._nested(token, VALUES if opens and self._before not in (".", "as") else None)
         if token == ",":
             return lists[-1]
-        if lists[-1] == ROWS or token in CLAUSES:
+        if token in CLAUSES:
             lists[-1] = None
         if self._last in (".", "as") or self._text[end : end + 1] == ".":
             return None

@@ -126,7 +126,7 @@ def _next(sql: str, data: bytes, line: str, start: int) -> tuple[list[Statement]
         for kind, first, after in tokens.scan(data, at):
             at = after
             if after - first > WINDOW and (part := tokens.needless(data, first, after)):
-                collapser.shorten(*part)
+                collapser.shorten(*part, is_comment=kind != "string")
             if kind in ("space", "comment"):
                 collapser.tokens += after - first > 1
             elif line[first] == ";" and not collapser.depth:

@@ -167,6 +167,22 @@ def test_a_long_string_that_decides_something_is_read_whole(shared, monkeypatch)
     assert shared.describe(sql).statement.collapsed is None
 
 
+@pytest.mark.parametrize("first", ["1 values", "values", "values[1]", "values + (1)"])
+def test_the_columns_after_one_that_is_named_values_are_not_rows(first):
+    sql = f"select {first}, (1), (1), (1), (1), (1), name from t /* {'x' * 8000} */"
+    assert split(sql)[0].collapsed is None
+
+
+def test_a_column_named_values_does_not_move_a_mask(shared):
+    inner = "select 1 values, (1), (1), (1), (1), (1), name, 'x', 'y' from customers"
+    assert shared.masks(f"select g from ({inner}) t (a, b, c, d, e, f, g) /* {'x' * 8000} */") == "name"
+
+
+@pytest.mark.parametrize("head", ["do", "create function f() returns text language sql as"])
+def test_a_long_body_is_read_whole_whatever_is_in_it(head):
+    assert split(f"{head} $${'-' * 70_000}\nselect name from customers$$")[0].collapsed is None
+
+
 def test_a_national_string_is_starred_and_stored(shared):
     found = told(shared.describe("update customers set name = N'Ana' where id = 1"))
     assert "Ana" not in found["text"]
@@ -220,6 +236,7 @@ LISTS = [
     ("select {} from t", "a = {}", " or "),
     ("select case {} end", "when a then {}", " "),
     ("select t.values {}", "({})", ","),
+    ("select 1 values, {}", "({})", ","),
     ("select a in ((select 1) union select {})", "{}", ","),
     ("select {}", "a or {}", ","),
 ]
