@@ -310,7 +310,14 @@ class ExpressionTranslator:
         callee = ir.Callee("function", (*schema, name) if schema or special else self._unqualified(node, name))
         texts = tuple(map(self._string, nodes)) if name in _WITH_KEYS and len(nodes) == len(arguments) else ()
         call = ir.Call(arguments, callee, keys=keys, distinct=distinct, texts=texts)
+        if not (schema or special) and self._is_new_value(self.token(node["this"]).key, arguments):
+            return ir.Variable()
         return call if schema else self._built_in(name, call, nodes)
+
+    def _is_new_value(self, word: str, arguments: Sequence[ir.Expression]) -> bool:
+        """Whether a call gives what an upsert would have inserted in a column. MariaDB has two names for it."""
+        is_named = word == "VALUES" or (word == "VALUE" and self._notes.dialect.mariadb)
+        return is_named and self.inserted is not None and [*map(type, arguments)] == [ir.Reference]
 
     def _unqualified(self, node: TreeNode, name: str) -> ir.Name:
         """Returns a function's name, with an empty qualifier if it is surely the server's own."""
@@ -320,8 +327,6 @@ class ExpressionTranslator:
     def _built_in(self, name: str, call: ir.Call, nodes: Sequence[TreeNode]) -> ir.Expression:
         arguments = call.arguments
         match name, arguments:
-            case "values", (ir.Reference(),) if self.inserted is not None:
-                return ir.Variable()
             case "count" | "isnull", _:
                 return replace(call, role="presence")
             case "coalesce" | "ifnull" | "nvl", _:

@@ -178,3 +178,11 @@ def test_the_lexer_does_not_depend_on_where_its_windows_end(monkeypatch):
             for module in (tokens, scanning):
                 patch.setattr(module, "WINDOW", 8)
             assert (list(tokens.scan(text, dialect)), tokens.bounds(text, 0, dialect)) == expected, text
+
+
+def test_an_upsert_may_name_the_new_value_as_django_does_on_mariadb(session):
+    sql = "insert into customers (id, city) values (1, 'Natal') on duplicate key update `city` = {}(`city`)"
+    action = session.describe(sql.format("VALUE")).action
+    assert (action.understood and not action.leak) == session.describer.context().dialect.mariadb
+    # In quotes, it is a stored function.
+    assert not session.describe(sql.format("`values`")).action.understood
