@@ -48,6 +48,14 @@ SAFE = frozenset(CONTEXT).union(
 )
 # JSON allows these unescaped, but a terminal would act on them, or a reader take them for the end of a line.
 _UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
+_PIECE = 64 << 10
+
+
+class EncodedText:
+    """A masked `text` of many megabytes, which is encoded ahead of its event, so that a thread can do that."""
+
+    def __init__(self, text: str) -> None:
+        self.pieces = [_escaped(orjson.dumps(text[at : at + _PIECE]))[1:-1] for at in range(0, len(text), _PIECE)]
 
 
 def encode_unmasked(
@@ -58,6 +66,11 @@ def encode_unmasked(
     This is for code that has no journal, whose fields must be the bastion's own words or already masked. `shared` has
     further fields, from `members`. Hashes in `subjects` follow the event after a tab, which JSON never contains.
     """
+    if type(text := fields.get("text")) is EncodedText:
+        # JSON has no NUL, so one marks the place of the text.
+        rest = encode_unmasked(kind, time, {**fields, "text": orjson.Fragment(b'"\0"')}, event_id, shared)
+        before, _, after = rest.partition(b"\0")
+        return b"".join([before, *text.pieces, after])
     # Ids that begin with the time keep the database's index of them compact.
     event_id = event_id or f"{int(time * 1000):012x}{os.urandom(10).hex()}"
     head = orjson.dumps({"v": VERSION, "id": event_id, "time": stamp(time, exact=True), "type": kind})[:-1]
@@ -70,7 +83,11 @@ def encode_unmasked(
 
 def members(fields: Mapping[str, object]) -> bytes:
     """The fields that have something to say, as members of a JSON object, each after a comma."""
-    body = orjson.dumps({key: value for key, value in fields.items() if value or value == 0})
-    if not body.isascii() or 0x7F in body:
-        body = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+    body = _escaped(orjson.dumps({key: value for key, value in fields.items() if value or value == 0}))
     return b"," + body[1:-1] if len(body) > 2 else b""
+
+
+def _escaped(json: bytes) -> bytes:
+    if json.isascii() and 0x7F not in json:
+        return json
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.decode()).encode()

@@ -47,6 +47,8 @@ class SessionLifetime:
     ) -> None:
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.held: list[Action] = []
+        # As `Session.set_busy` last said.
+        self._is_busy = False
         # What a database session has done. Its transaction may still have the locks and the changes.
         self.relied_on: set[Pair] = set()
         self._policy = policy
@@ -62,6 +64,9 @@ class SessionLifetime:
 
     def touch(self) -> None:
         self._last_active = self._clock.monotonic()
+
+    def set_busy(self, is_busy: bool) -> None:
+        self._is_busy = is_busy
 
     def end(self, reason: str) -> None:
         """Tells the handler to stop. Whatever it asks from now on is refused."""
@@ -131,7 +136,8 @@ class SessionLifetime:
                     running.remask()
             # A statement was analysed under the old masks. It may finish under them only if they hide no less.
             actions = (*self.held, *(running.action for running in self._running))
-            if _is_stricter(new, old) and new.vocabulary.structured and any(a.command or a.pairs for a in actions):
+            is_busy = self._is_busy or any(action.command or action.pairs for action in actions)
+            if is_busy and new.vocabulary.structured and _is_stricter(new, old):
                 self.end(_RUNNING)
             if not self._suffices(policy.access):
                 self.end(reason)

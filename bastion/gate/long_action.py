@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 
+from bastion.audit.event import EncodedText
+from bastion.audit.logger import Redacted
 from bastion.audit.subjects import SubjectHasher, SubjectHashes
 from bastion.gate import attribution
+from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.session_log import SessionLog, Wording
 from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.access import Access
@@ -36,6 +39,8 @@ class Examination:
     access: Access
     snapshot: ConfigSnapshot
     wording: Wording
+    # The text of the wording, for events.
+    text: Redacted | EncodedText
     subjects: list[SubjectHashes]
     unmatched: tuple[str, ...]
     # It takes the place of `Action.sought` once the subjects are logged, since each piece of the result reads that.
@@ -48,21 +53,28 @@ class Examination:
 class Examiner:
     """The examiner of one session's long actions."""
 
-    def __init__(self, policy: SessionPolicy, log: SessionLog, hasher: SubjectHasher) -> None:
+    def __init__(
+        self, policy: SessionPolicy, log: SessionLog, lifetime: SessionLifetime, hasher: SubjectHasher
+    ) -> None:
         self._policy = policy
         self._log = log
+        self._lifetime = lifetime
         self._hasher = hasher
 
     async def examine(self, action: Action, known: Examination | None = None) -> Examination:
         """The result holds until the caller next waits. `known` is an earlier one for the same action."""
-        while not (known and known.holds(self._policy)):
+        while True:
+            # A session whose turn has not yet come after a reload gets its new rules here.
+            self._lifetime.check_open()
+            if known and known.holds(self._policy):
+                return known
             known = await offload_if_slow(partial(self._examine, action), size_of(action))
-        return known
 
     def _examine(self, action: Action) -> Examination:
         access, snapshot = self._policy.access, self._policy.config.snapshot
         wording = self._log.wording(action)
         subjects = attribution.asked(action, wording, snapshot, self._hasher)
+        text = EncodedText(wording.text) if len(wording.text) > LARGE else wording.text
         return Examination(
-            access, snapshot, wording, subjects, access.unmatched(action), attribution.sample_of_sought(action)
+            access, snapshot, wording, text, subjects, access.unmatched(action), attribution.sample_of_sought(action)
         )

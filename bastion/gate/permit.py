@@ -125,7 +125,7 @@ class Permit:
         attribution.at_end(checks.subjects, self.action)
         facts["subjects"] = checks.subjects.take()
         if self._sink and not self._cast:
-            self._log.statements = None
+            self._log.end_statements()
         is_plain = facts["outcome"] == "ok" and outcome.tag
         with contextlib.suppress(OSError):
             end = outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary)

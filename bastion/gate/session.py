@@ -26,7 +26,10 @@ from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.policy.access import Decision
 from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
 from protocols.transport.copying import fast_replace
+from protocols.transport.pacing import paced
 from recordings.sanitise import printable
+
+_ENDED_AT_ONCE = 100
 
 
 @dataclass(eq=False, repr=False)
@@ -50,13 +53,14 @@ class Session:
         self.masks = SessionMasks(self.policy, self._write_back)
         self.signer = HandleSigner(self.policy.token_key, self.policy.login.identity, self.policy.access.target)
         self.ended, self.touch, self.log_failure = self.lifetime.ended, self.lifetime.touch, self.log.failure
+        self.set_busy = self.lifetime.set_busy
         self.on_warning: Callable[[str], bool] = lambda message: False
         self.closed = asyncio.Event()
         # The event of the session's start, until a shared database has it.
         self.uncopied: list[bytes] = []
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
-        self._examiner = Examiner(self.policy, self.log, self._hasher)
+        self._examiner = Examiner(self.policy, self.log, self.lifetime, self._hasher)
         self._planner = Planner(self.policy, self.log)
 
     @property
@@ -145,7 +149,7 @@ class Session:
         """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""
         action, prepared = step.action, self._planner.prepare(step.action, known.unmatched if known else None)
         for rule in prepared.decision.alerts:
-            self.log.alert(rule, action, step.number, text=known.wording.text if known else action.text)
+            self.log.alert(rule, action, step.number, text=known.text if known else action.text)
         try:
             # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
             if action.writes and (prepared.decision.leaks or not prepared.decision.refusal):
@@ -200,7 +204,7 @@ class Session:
         terminal, snapshot = step.action.terminal, self.policy.config.snapshot
         return {
             "step": step.number,
-            "text": wording.text,
+            "text": known.text if known else wording.text,
             "arguments": wording.arguments,
             "terminal": terminal and [terminal.width, terminal.height],
             "subjects": known.subjects if known else attribution.asked(step.action, wording, snapshot, self._hasher),
@@ -209,6 +213,17 @@ class Session:
     def close(self, reason: str) -> None:
         self.lifetime.end(reason)
         # The latest first, since the earliest may own the recording of the others.
-        for permit in sorted(self.permits, key=lambda permit: -permit.number):
+        permits = sorted(self.permits, key=lambda permit: -permit.number)
+        if len(permits) > _ENDED_AT_ONCE:
+            self.log.closing.start(self._close_in_turns(permits))
+            return
+        for permit in permits:
             permit.finish(Outcome("interrupted"))
         self.closed.set()
+
+    async def _close_in_turns(self, permits: list[Permit]) -> None:
+        try:
+            async for permit in paced(permits):
+                permit.finish(Outcome("interrupted"))
+        finally:
+            self.closed.set()

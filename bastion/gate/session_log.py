@@ -143,6 +143,13 @@ class SessionLog:
                 step, seconds, wording.text, arguments=wording.arguments, policy=version, **more
             )
 
+    def end_statements(self) -> None:
+        """Call it before the recording is closed. It completes a line that the session's end has interrupted."""
+        writer, self.statements = self.statements, None
+        with contextlib.suppress(OSError):
+            while writer and writer.is_writing:
+                writer.write_more()
+
     async def recorded(self) -> None:
         while self.statements and self.statements.is_writing and self.statements.write_more():
             await asyncio.sleep(0)

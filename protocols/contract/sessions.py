@@ -158,6 +158,9 @@ class Session(Protocol):
     def refuse(self, code: Code, message: str) -> Refused:
         """Logs a refusal or failure that the handler found by itself, and returns it to be raised."""
 
+    def set_busy(self, is_busy: bool) -> None:
+        """For a handler that waits between reading `view` and `begin`. Stricter masks end a session that is busy."""
+
     def touch(self) -> None:
         """Notes traffic that did not pass through a permit, for the idle limit."""
 

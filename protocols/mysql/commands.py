@@ -102,6 +102,7 @@ class CommandLoop:
         }
         while True:
             self._client.number, self.busy = 0, False
+            self._session.set_busy(False)
             # A session that ends in mid-statement keeps its locks until that statement has been cancelled.
             await self.names.finish()
             payload = await self._client.read()
@@ -112,6 +113,7 @@ class CommandLoop:
                 return
             self._session.touch()
             self.busy = True
+            self._session.set_busy(True)
             try:
                 if payload[0] not in handlers:
                     what = _NOT_CARRIED.get(payload[0], f"the command {payload[0]}")

@@ -78,7 +78,9 @@ class RequestForwarder:
         if message[:1] == b"S":
             self._pending.send(message, PendingRequest(b"S"))
         elif not self._pending.failed:
+            self._session.set_busy(True)
             await self._handle(message)
+            self._session.set_busy(False)
 
     async def _next(self) -> bytes:
         if not self._client.ready:

@@ -1,11 +1,14 @@
 """Bulk statements, through a real relay: they pass, and the gate misses nothing in them."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from tests.harness.grants import grant
 from tests.harness.people import listed
+from tests.harness.postgres import SUPERUSER, by_listener, listener
 from tests.harness.samples import CPF
 from tests.harness.waiting import until
 
@@ -82,3 +85,19 @@ def test_a_long_statement_that_the_server_cannot_parse_is_logged_starred(bastion
         ana.execute(f"{insert(count=1000)} {mark}")
     event = until(lambda: next((e for e in bastion.events(type="action") if mark in e.get("text", "")), None), "it")
     assert "Person" not in event["text"]
+
+
+def test_a_statement_is_not_run_under_masks_that_changed_while_it_was_analysed(start_bastion, postgres, issuer):
+    database = postgres.database("create table t (name text, city text); insert into t values ('Ana', 'Natal')")
+    mask, grants = {"id": "m", "targets": ["shop"], "fields": {"t.name": "name"}}, [grant("ana", ["shop"])]
+    server = start_bastion(listener() | {"targets": {"shop": database.target()}}, {"grant": grants, "mask": [mask]})
+    dsn, waiting = by_listener(server, "shop", issuer.token("ana")), "select 1 from pg_locks where not granted"
+    with psycopg.connect(dsn, autocommit=True) as ana, database.connect(SUPERUSER) as own, ThreadPoolExecutor() as pool:
+        with own.transaction():
+            # The analysis waits for this.
+            own.execute("lock table pg_inherits")
+            answer = pool.submit(ana.execute, "select city from t")
+            until(lambda: own.execute(waiting).fetchall(), "the look-up")
+            server.reload(policy={"grant": grants, "mask": [mask | {"fields": {"t.name": "name", "t.city": "city"}}]})
+        with pytest.raises(psycopg.Error, match="the policy changed"):
+            answer.result()
