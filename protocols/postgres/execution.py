@@ -1,7 +1,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from protocols.contract import Malformed, Outcome, Permit, Refused
 from protocols.database.results import ResultFilter, RowCodec
@@ -114,7 +114,7 @@ class Execution(ResultFilter):
         elif outcome is None and self.tag == "ROLLBACK" and _commits(self.statement):
             outcome = Outcome("failed", tag=self.tag, reason="its transaction had failed, so it was rolled back")
         elif outcome is None:
-            outcome = Outcome("ok", tag=self.tag) if self.started else Outcome("failed", reason="it was never executed")
+            outcome = _ok(self.tag) if self.started else Outcome("failed", reason="it was never executed")
         elif outcome.message:
             outcome = replace(outcome, message=for_the_log(outcome.message, self.analysis.action.text))
         if self._copied and self._hash:
@@ -133,6 +133,11 @@ class Portal:
     @property
     def finished(self) -> bool:
         return self.execution is None or self.execution.finished
+
+
+@lru_cache(256)
+def _ok(tag: str | None) -> Outcome:
+    return Outcome("ok", tag=tag)
 
 
 def _commits(statement: Statement) -> bool:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from protocols.postgres import framing, wire
 from protocols.postgres.execution import Execution
 from protocols.postgres.pending import CHECK, FLIGHT, Attempt, PendingRequest, PendingRequests
 
+Flush = Callable[[], Awaitable[None]]
 DESCRIBE = wire.message(b"D", b"P\0")
 _PARSED, _BOUND, _CLOSED, _NO_DATA = (wire.message(kind) for kind in (b"1", b"2", b"3", b"n"))
 _IDLE, _IN_BLOCK = wire.message(b"Z", b"I"), wire.message(b"Z", b"T")
@@ -53,7 +54,7 @@ class Flight:
         # Once it is expanded, this is the entry of its first message.
         self.entry = PendingRequest(FLIGHT)
 
-    async def take_answer(self, pending: PendingRequests, ready: deque[bytes], out: list[bytes]) -> bool:
+    async def take_answer(self, pending: PendingRequests, ready: deque[bytes], out: list[bytes], flush: Flush) -> bool:
         """Moves the answer from `ready` to `out`. Returns False, and takes nothing, unless it is all as expected."""
         expected, replies, execution = _EXPECTED[self.checking][bool(self.parse)], list(ready), self.execution
         first = len(expected)
@@ -81,10 +82,13 @@ class Flight:
             ready += replies[-2:]
             return True
         execution.started, execution.tag = True, replies[-2][5:-1].decode(errors="replace")
+        out += execution.warning(), replies[-2], replies[-1]
+        if execution.analysis.action.read_only:
+            # The end of a read is logged while the client takes its answer.
+            await flush()
         pending.done(execution)
         pending.settle(pending.waiting.popleft(), True)
         pending.ready(self.entry, idle=replies[-1] == _IDLE)
-        out += execution.warning(), replies[-2], replies[-1]
         return True
 
     def expanded(self) -> list[PendingRequest]:

@@ -16,7 +16,7 @@ from protocols.contract import Refused, Session
 from protocols.postgres import wire
 from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.execution import Portal
-from protocols.postgres.flight import CHECKED, DESCRIBE, GUARDED, UNCHECKED, Flight
+from protocols.postgres.flight import CHECKED, DESCRIBE, GUARDED, UNCHECKED, Flight, Flush
 from protocols.postgres.names import NameTable
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests
 from protocols.postgres.statement_analysis import NO_CHECK, EncodedCheck, StatementAnalysis, StatementPlan
@@ -153,11 +153,11 @@ class Flights:
         flight.execution.sent = True
         binder.executed += 1
 
-    async def receive(self, ready: deque[bytes], out: list[bytes]) -> None:
+    async def receive(self, ready: deque[bytes], out: list[bytes], flush: Flush) -> None:
         """Call it when the first replies to a flight have come. It leaves those that need the ordinary way."""
         flight = self.unsettled
         assert flight and self._check
-        if await flight.take_answer(self._pending, ready, out):
+        if await flight.take_answer(self._pending, ready, out, flush):
             self.unsettled = None
             return
         self._pending.expand(flight.expanded(), flight.attempt)

@@ -92,7 +92,7 @@ class ReplyForwarder:
             pacer.restart()
             try:
                 if waiting and waiting[0].kind == FLIGHT:
-                    await self._flights.receive(ready, out)
+                    await self._flights.receive(ready, out, self._output.flush)
                 while ready:
                     if len(ready) > _FEW and pacer.is_due():
                         await pacer.pause()
