@@ -20,6 +20,8 @@ class Slicer:
     def __init__(self, tracker: ValueTracker) -> None:
         self._tracker = tracker
         self._next = _FIRST
+        # A slice that proves too long has been scanned in vain, so after one the slices grow slowly.
+        self._growth = 4.0
 
     def slices(self, data: bytes) -> Iterator[bytes]:
         """The tracker must read each before the next is asked for."""
@@ -37,11 +39,13 @@ class Slicer:
             if size < left and (end := data.rfind(b"\n", start + size * 3 // 4, start + size)) > 0:
                 size = end + 1 - start
             effort = self._tracker.effort(piece := data[start : start + size])
-            fitting = int(size * min(max(_MARGIN * _EFFORT / effort, 1 / 4), 4))
+            share = _MARGIN * _EFFORT / effort
             # A short and cheap rest says nothing against a longer slice.
-            if fitting > self._next or fitting < 4 * size:
-                self._next = min(max(fitting, _SMALLEST), LARGEST)
-            if effort <= _EFFORT or size <= _SMALLEST:
+            if size < left or size * min(share, self._growth) > self._next or share < 1:
+                self._next = min(max(int(size * min(max(share, 1 / 4), self._growth)), _SMALLEST), LARGEST)
+            fits = effort <= _EFFORT or size <= _SMALLEST
+            self._growth = min(self._growth * 1.25, 4) if fits else 1
+            if fits:
                 break
         if (drawn := self._tracker.draw_ahead(piece, _SCREEN_EFFORT)) < size:
             self._next = min(self._next, max(drawn * 3 // 2, _SMALLEST))
