@@ -31,7 +31,7 @@ def shape_of(statement: Statement, lineage: Lineage) -> Shape:
     """The shape of all the statements that have this lineage. The statement's tree must have been translated."""
     text = statement.text.encode()
     pieces = cut(text)
-    places = {place - statement.origin for place in set(unread_constants(statement.tree)) - lineage.consulted}
+    places = {place - statement.origin for place in unread_constants(statement.tree) - lineage.consulted}
     # A negative number's place is that of its sign.
     places |= {place + 1 for place in places if text[place : place + 1] == b"-"}
     if b"/*" in text:

@@ -162,7 +162,7 @@ def needs_whole_tree(statement: Statement, lineage: Lineage) -> bool:
     """Whether the items that were left out of a statement could have made a difference to its lineage."""
     if (collapsed := statement.collapsed) is None:
         return False
-    read = set(read_constants(statement.tree))
+    read = read_constants(statement.tree)
     edits = {part.place for edit in lineage.pending_edits for part in edit.parts if isinstance(part, ir.Constant)}
     return collapsed.has_decided(lineage, read) or bool(_shortened(collapsed, read | edits))
 

@@ -23,6 +23,7 @@ _MOST_PLANS = 256
 # So many plans may share an outline. They differ in the constants that did decide something.
 _MOST_ALIKE = 8
 _MOST_CODECS = 4
+_QUOTE, _BRACE = b"'{"
 
 # Each new view of the policy has masks of its own, so either stands for one version of the policy.
 Version = SessionView | FieldMasks
@@ -62,9 +63,14 @@ class Shape:
 
 
 def _kind(piece: bytes) -> int:
-    """Tells strings, comments, small integers and other numbers apart. Only a small integer can be a column's place."""
+    """Tells strings, comments, small integers and other numbers apart. Only a small integer can be a column's place.
+
+    A string with a brace is a kind of its own, since the analysis reads the keys of what may be a JSON object.
+    """
     if piece.isdigit():
         return len(piece) < 10 or (len(digits := piece.lstrip(b"0")), digits) <= (10, b"2147483647")
+    if piece[0] == _QUOTE and _BRACE in piece:
+        return _BRACE
     return piece[0] if piece[0] in b"'/" else 0
 
 

@@ -53,21 +53,19 @@ def is_off(value: str) -> bool:
     return value.lower() in ("false", "off", "0")
 
 
-def unread_constants(node: object) -> Iterator[int]:
-    """Yields the locations of the constants whose values `literal` has not read."""
-    if isinstance(node, dict) and "A_Const" in node:
-        if "read" not in node["A_Const"]:
-            yield node["A_Const"].get("location", 0)
-    elif isinstance(node, dict | list):
-        for each in node.values() if isinstance(node, dict) else node:
-            yield from unread_constants(each)
+def read_constants(tree: Node) -> set[int]:
+    """The locations of the constants whose values `literal` has read."""
+    return {each.get("location", 0) for each in _constants(tree) if "read" in each}
 
 
-def read_constants(node: object) -> Iterator[int]:
-    """Yields the locations of the constants whose values `literal` has read."""
+def unread_constants(tree: Node) -> set[int]:
+    """The locations of the other constants. `SET (a, b) = ...` has a copy of its source for each column."""
+    return {each.get("location", 0) for each in _constants(tree)} - read_constants(tree)
+
+
+def _constants(node: object) -> Iterator[Node]:
     if isinstance(node, dict) and "A_Const" in node:
-        if "read" in node["A_Const"]:
-            yield node["A_Const"].get("location", 0)
+        yield node["A_Const"]
     elif isinstance(node, dict | list):
         for each in node.values() if isinstance(node, dict) else node:
-            yield from read_constants(each)
+            yield from _constants(each)

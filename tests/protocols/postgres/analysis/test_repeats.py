@@ -32,6 +32,9 @@ TEMPLATES = [
     "select city from customers where email = {s} -- {s};",
     "select 1 as \"{n} {s}\", $a$ {s} /*{c}*/ $a$, E'\\'', {s}, U&{s}, city from customers",
     "update customers set salary = {n}-{n}, name = {s} \n {s} where id = {n}",
+    "update customers set (city, tags) = (profile ->> {key}, null) where id = {k}",
+    "update orders set (note, id) = (select pg_notify({setting}, '')::text, 1)",
+    "update customers set profile = profile || {document} where id = 1",
 ]
 CHOICES = {
     "{n}": ["0", "7", "123456789", "12345678901", "1.5", "0.25", "1e3"],
@@ -43,6 +46,7 @@ CHOICES = {
     "{path}": ["'{home,street}'", "'{home,city}'"],
     "{setting}": ["'role'", "'application_name'", "'client_encoding'"],
     "{sequence}": ["'customers_id_seq'", "'other_seq'"],
+    "{document}": ["'[1]'", "'{}'", """'{"plan": 1}'""", """'{"ssn": 1}'"""],
     "{any}": ["2", "'^A'"],
 }
 
