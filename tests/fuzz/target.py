@@ -1,5 +1,7 @@
 """What a fuzz target is, and the few things that all of them need."""
 
+import asyncio
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +66,16 @@ def now(coroutine):
     except StopIteration as stop:
         return stop.value
     raise AssertionError("it waits, though all its input is there")
+
+
+@functools.cache
+def _runner():
+    return asyncio.Runner()
+
+
+def on_a_loop(coroutine):
+    """The result of a coroutine that may hand its work to a thread, as an analysis does whenever it is slow."""
+    return _runner().run(coroutine)
 
 
 class Tape:

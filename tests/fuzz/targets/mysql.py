@@ -1,6 +1,4 @@
-import asyncio
 import contextlib
-import functools
 import struct
 from dataclasses import replace
 
@@ -11,7 +9,7 @@ from protocols.mysql.describe import Describer, SessionSettings, Statement
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.startup import Handshake
 from protocols.sql.analysis import Analysis
-from tests.fuzz.target import Tape, now, same_however_cut, target
+from tests.fuzz.target import Tape, now, on_a_loop, same_however_cut, target
 
 _MODES = ("", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT")
 _SQL = (
@@ -31,11 +29,6 @@ def _packet(number, payload):
 
 def _column(kind):
     return b"\3def\1s\1t\1t\1c\1c\x0c\x2d\0" + struct.pack("<IBH", 10, kind, 0) + bytes(3)
-
-
-@functools.cache
-def _runner():
-    return asyncio.Runner()
 
 
 @target(Malformed, seeds=[_packet(0, b"\0\1\2\2\0\0\0info") + _packet(1, b"\xff\1\1#HY000no"), _packet(0, _column(3))])
@@ -117,4 +110,4 @@ def mysql_statements(choice, data):
                 await describer.describe(statement, fields, requires_analysis=bool(choice & 2), masked=True), True
             )
 
-    _runner().run(describe(data.decode(errors="surrogateescape")))
+    on_a_loop(describe(data.decode(errors="surrogateescape")))

@@ -7,7 +7,7 @@ from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.describe import Describer
 from protocols.transport.buffered import ReceiveBuffer
-from tests.fuzz.target import Tape, now, same_however_cut, target
+from tests.fuzz.target import Tape, now, on_a_loop, same_however_cut, target
 
 _READERS = {b"B": wire.read_bind, b"T": wire.read_description, b"D": wire.read_row, b"E": wire.read_report}
 _TYPES = (1700, 1231, 1082, 1114, 16, 20, 700, 701, 1184, 2950, 1007, 1009, 25, 114, 3802, 2249, 20_000)
@@ -94,4 +94,4 @@ def postgres_statements(choice, data):
     describer, fields = Describer(None), FieldMasks((("customers.name", "name"),) * (choice & 1))
     for statement in split(data.decode(errors="surrogateescape")):
         with contextlib.suppress(Refused):
-            now(describer.describe(statement, fields, requires_analysis=False))
+            on_a_loop(describer.describe(statement, fields, requires_analysis=False))
