@@ -6,6 +6,8 @@ import hashlib
 import io
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
+from operator import itemgetter
 
 from bastion.audit.subjects import IDENTIFYING, How
 from bastion.gate import attribution
@@ -14,12 +16,11 @@ from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.masking import Masker, MaskingStream
 from bastion.masking.cell_spans import MOST_PER_PERSON
 from bastion.masking.json_paths import KeyPaths
-from bastion.masking.json_piece import JsonPiece
+from bastion.masking.json_piece import Groups, JsonPiece
 from bastion.masking.json_reader import STEP
 from bastion.masking.json_spans import finding
 from bastion.masking.json_stream import JsonStream
 from bastion.masking.json_strings import finished
-from bastion.masking.json_writer import Groups, by_name
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
@@ -192,7 +193,8 @@ class JsonFilter(_Filter):
             if piece.stored:
                 ending = b"" if piece.stored.endswith(b"\n") else b"\n"
             ends = last and piece.is_last
-            await self._pass(piece, ending if ends else b"", ends)
+            if piece.is_last or piece.shown or piece.stored or piece.found or piece.subjects:
+                await self._pass(piece, ending if ends else b"", ends)
             shown.append(piece.shown)
             await self._result.pace(100 + piece.work)
             if piece.is_last:
@@ -204,15 +206,12 @@ class JsonFilter(_Filter):
         def records(kinds: frozenset[str]) -> int:
             return counts[kinds] if kinds in counts else counts.setdefault(kinds, self._records(piece, kinds))
 
-        groups = by_name(piece.found)
-        found = Counter({kind: len(texts) for kind, (_, texts) in groups.items()})
-        if piece.double_counted:
-            found -= Counter(piece.double_counted)
+        found = piece.counts
         if not self._outward:
             await self._result.admit(records, found)
         with self._checks.fail_closed():
             self._keep(piece.stored + ending, found, last)
-            self._attribute(groups, by_name(piece.subjects), last)
+            self._attribute(piece.found, piece.subjects, last)
 
     def release(self) -> bytes:
         return b""
@@ -220,7 +219,8 @@ class JsonFilter(_Filter):
     def _records(self, piece: JsonPiece, kinds: frozenset[str]) -> int:
         """How many records have these kinds. As with rows, one that packs many values counts once for each."""
         count, (current, values) = 0, self._latest.get(kinds, (0, set()))
-        for record, _, value in (each for each in piece.found if each[1] in kinds):
+        groups = (zip(*group, strict=True) for kind, group in piece.found.items() if kind in kinds)
+        for record, value in sorted(chain.from_iterable(groups), key=itemgetter(0)):
             if record != current:
                 current, values = record, set()
             if len(values) > MOST_PER_PERSON:
@@ -232,11 +232,14 @@ class JsonFilter(_Filter):
         return count
 
     def _attribute(self, found: Groups, subjects: Groups, last: bool) -> None:
-        known, personal = {self._named}, {self._nameless}
+        named = []
         for name, (records, texts) in (*subjects.items(), *(each for each in found.items() if each[0] in IDENTIFYING)):
             self._checks.subjects.add(self._how, name, texts)
-            known.update(records)
-        personal.update(*(records for kind, (records, _) in found.items() if attribution.is_nameless([kind])))
+            named.append(records)
+        # Most often one field names everybody, and then only the last of its records matters.
+        others = [each for kind, (each, _) in found.items() if attribution.is_nameless([kind]) and each not in named]
+        known = {self._named}.union(*(each if others or self._nameless else each[-1:] for each in named))
+        personal = {self._nameless}.union(*others)
         # The latest record may still turn out to name someone.
         latest, nameless = max(known | personal), personal - known - {0}
         self._named, self._nameless = max(known), latest if latest in nameless and not last else 0
@@ -257,7 +260,7 @@ def examined(
     try:
         for piece in json_stream(snapshot, snapshot.redactor, fields, layout).pieces(data, last=True):
             stored.write(piece.stored)
-            kinds.update(kind for _, kind, _ in piece.found)
+            kinds.update(piece.found)
     except Malformed:
         found = finished(finding(snapshot.redactor, data))
         return snapshot.redact(data.decode(errors="replace")), frozenset(span[2] for span in found)

@@ -1,7 +1,17 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import itemgetter
+
+# The records and the texts of each kind or field, in the document's order. There is no object for each value, since
+# the collector of garbage would spend more on those than the masks take.
+Groups = dict[str, tuple[list[int], list[bytes]]]
+
+
+def add_group(groups: Groups, name: str, records: list[int], texts: list[bytes]) -> None:
+    if texts:
+        group = groups.setdefault(name, ([], []))
+        group[0].extend(records)
+        group[1].extend(texts)
 
 
 @dataclass(slots=True)
@@ -10,10 +20,9 @@ class JsonPiece:
 
     shown: bytes = b""
     stored: bytes = b""
-    # Each value that was found: its record, its kind and its text.
-    found: list[tuple[int, str, bytes]] = field(default_factory=list)
-    # Each value of a field that identifies a person: its record, the field and its text.
-    subjects: list[tuple[int, str, bytes]] = field(default_factory=list)
+    # The values that were found, and those of the fields that identify a person.
+    found: Groups = field(default_factory=dict)
+    subjects: Groups = field(default_factory=dict)
     # Each string that masking altered: its key, its text, and what is shown.
     altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
     # The key and kind of each value that is shown as null.
@@ -31,8 +40,9 @@ class JsonPiece:
     def joined(cls, pieces: Iterable["JsonPiece"]) -> "JsonPiece":
         whole, *rest = pieces
         for piece in rest:
-            whole.found += piece.found
-            whole.subjects += piece.subjects
+            for groups, more in ((whole.found, piece.found), (whole.subjects, piece.subjects)):
+                for name, group in more.items():
+                    add_group(groups, name, *group)
             whole.altered += piece.altered
             whole.nulled |= piece.nulled
             whole.faked |= piece.faked
@@ -45,5 +55,5 @@ class JsonPiece:
 
     @property
     def counts(self) -> Counter[str]:
-        counts = Counter(map(itemgetter(1), self.found))
+        counts = Counter({kind: len(texts) for kind, (_, texts) in self.found.items()})
         return counts - Counter(self.double_counted) if self.double_counted else counts

@@ -10,8 +10,10 @@ from typing import Any
 
 import cython
 
+from bastion.masking import json_labels
 from bastion.masking.json_paths import LONGEST_KEY
 from bastion.masking.json_strings import LONG, unescaped
+from bastion.masking.layouts.finder import SEPARATOR
 from protocols.contract import Malformed
 
 MAX_DEPTH = 200
@@ -25,6 +27,7 @@ _LONG = cython.declare(cython.Py_ssize_t, LONG)
 _LONGEST_HINT = cython.declare(cython.Py_ssize_t, 48)
 _LONGEST_UNFINISHED = 1000
 _NOT_JSON = "this is not JSON"
+_BARE_END, _QUOTED_END = b"\n%b\n" % SEPARATOR, b'"\n%b\n' % SEPARATOR
 _WORD = re.compile(rb"[-+.0-9A-Za-z]*+")
 _LITERALS = (b"true", b"false", b"NaN", b"Infinity", b"-Infinity")
 _FRACTIONS = re.compile(rb"(?:[ \t\r\n]*+,[ \t\r\n]*+-?[0-9]{1,6}+\.[0-9]++(?:[eE][-+]?[0-9]++)?(?=[ \t\r\n,\]]))++")
@@ -47,7 +50,7 @@ class PathState:
     redacted: Any = cython.declare(object, visibility="readonly")
     kinds = cython.declare(tuple, visibility="readonly")
     hidden = cython.declare(tuple, visibility="readonly")
-    # Where that is all there is to do, with one kind and no subject: what is shown, and the key.
+    # Where that is all there is to do, with one kind and no subject: what is shown, the key and the kind.
     redaction: Any = cython.declare(object, visibility="readonly")
     is_spared = cython.declare(cython.bint, visibility="readonly")
     is_generic = cython.declare(cython.bint, visibility="readonly")
@@ -64,7 +67,8 @@ class PathState:
     def __init__(self, path: Any, keywords: bytes, hidden: Any, redacted: Any, labelled: bool, generic: bool) -> None:
         self.path, self.key, self.subject, self.keywords = path, path.key, path.subject, keywords
         self.redacted, self.kinds, self.hidden = redacted, tuple(path.kinds), tuple(hidden)
-        self.redaction = (redacted, path.key) if redacted and len(path.kinds) == 1 and not path.subject else None
+        is_simple = redacted and len(path.kinds) == 1 and not path.subject
+        self.redaction = (redacted, path.key, self.kinds[0]) if is_simple else None
         self.is_spared, self.is_generic, self._has_label = path.spared, generic, labelled
         self._is_personal, self._is_plain = path.is_personal, path.plain
         self._written, self._children = b"", {}
@@ -72,6 +76,7 @@ class PathState:
 
 
 @cython.final
+@cython.no_gc
 @cython.cclass
 class Bracket:
     """An object or an array, as far as it has been read."""
@@ -107,13 +112,47 @@ class Value:
     kind: Any = cython.declare(object, visibility="public")
     # What has been found in its text, if anything.
     spans: Any = cython.declare(object, visibility="public")
+    # Whether it stays as it is, and is noted nowhere, unless it gets spans.
+    is_ordinary = cython.declare(cython.bint, visibility="readonly")
+
+    @cython.ccall
+    def before(self, has_lines: cython.bint) -> bytes:
+        """What the detectors read before it. A text with keys or a header of its own is read from a line's start."""
+        if has_lines or self.is_key:
+            return b"" if has_lines else b'"'
+        return json_labels.keywords(self.state.path, self.hint) if self.state.is_generic else self.state.keywords
+
+    @cython.ccall
+    def after(self, has_lines: cython.bint) -> bytes:
+        return _BARE_END if has_lines else _QUOTED_END
+
+
+def lines_of(values: list[Value]) -> tuple[bytes, list[Value], list[int]]:
+    """One text for the detectors, with each short value that they must see. Also returns those, and their offsets."""
+    parts: list[bytes] = []
+    scanned: list[Value] = []
+    offsets: list[int] = []
+    size: cython.Py_ssize_t = 0
+    value: Value
+    for value in values:
+        if (value.state.hidden and not value.is_key) or (value.is_long and value.is_string):
+            continue
+        text: bytes = value.text
+        has_lines: cython.bint = not value.is_key and (0x0A in text or (0x3A in text and b": " in text))
+        parts.append(before := value.before(has_lines))
+        parts.append(text)
+        parts.append(after := value.after(has_lines))
+        scanned.append(value)
+        offsets.append(size + len(before))
+        size += len(before) + len(text) + len(after)
+    return b"".join(parts), scanned, offsets
 
 
 @cython.cfunc
 def _value(state: PathState, start: cython.Py_ssize_t, end: cython.Py_ssize_t, record: object, text: bytes) -> Value:
     value: Value = Value.__new__(Value)
     value.state, value.start, value.end, value.record, value.text = state, start, end, record, text
-    value.is_string = value.is_key = value.is_long = False
+    value.is_string = value.is_key = value.is_long = value.is_ordinary = False
     value.hint, value.container, value.kind, value.spans = b"", None, None, None
     return value
 
@@ -156,13 +195,14 @@ class JsonReader:
     """A resumable tokenizer. Its indices are into a text that may grow at its end, and lose its start by `shift`."""
 
     # The values that have been read and not yet taken, and those of them that a label may say something of.
-    # With `redacts`, a string whose state has a `redaction` may be a tuple: its start, its end, that, and its entry in
-    # `JsonPiece.found`. No tuple comes after a value that may have to wait.
-    values: list[Any] = cython.declare(list, visibility="public")
+    values: list[Value] = cython.declare(list, visibility="public")
     labelled: list[Value] = cython.declare(list, visibility="public")
+    # If this is a list, a short string whose state has a `redaction` is no value, but five items in it: how far it is
+    # from the last such string, its size, that redaction, its record and its text. Python makes no small number anew.
+    redactions: list[Any] | None = cython.declare(list, visibility="public")
     # The latest value, if it is a long string. It is not in `values`, and its text has yet to be read.
     long: Value | None = cython.declare(Value, visibility="readonly")
-    has_long = cython.declare(cython.bint, visibility="readonly")
+    has_long = cython.declare(cython.bint, visibility="public")
     # The end of the last token, the start of the next as far as is known, and how far an unfinished string is read.
     done = cython.declare(cython.Py_ssize_t, visibility="readonly")
     at = cython.declare(cython.Py_ssize_t, visibility="readonly")
@@ -174,7 +214,6 @@ class JsonReader:
     # Whether nulls are values too, and whether all keys and numbers are.
     reads_nulls = cython.declare(cython.bint, visibility="public")
     reads_all = cython.declare(cython.bint, visibility="public")
-    redacts = cython.declare(cython.bint, visibility="public")
     _states: Any
     _is_strict: cython.bint
     _is_embedded: cython.bint
@@ -184,6 +223,7 @@ class JsonReader:
     _open: Bracket | None
     _arrays: cython.Py_ssize_t
     _record: Any
+    _redacted_end: cython.Py_ssize_t
     _has_colon: cython.bint
     _hint: bytes
 
@@ -191,8 +231,9 @@ class JsonReader:
         """`states` makes the state of a key that is met for the first time."""
         self._states, self._top, self._is_strict, self._is_embedded = states, top, strict, embedded
         self.values, self.labelled, self._hint, self._record = [], [], b"", 0
-        self.offset = self.work = self._arrays = 0
-        self.reads_nulls = self.reads_all = self.redacts = self.has_long = False
+        self.offset = self.work = self._arrays = self._redacted_end = 0
+        self.reads_nulls = self.reads_all = self.has_long = False
+        self.redactions = None
         self.restart(0)
 
     def restart(self, at: cython.Py_ssize_t) -> None:
@@ -224,6 +265,7 @@ class JsonReader:
     def shift(self, count: cython.Py_ssize_t) -> None:
         """The text has lost its first bytes, which are in no value and in no unfinished token."""
         self.offset += count
+        self._redacted_end -= count
         self.done, self.at, self.inside = max(self.done - count, 0), self.at - count, max(self.inside - count, 0)
         value: Value
         for value in self.values:
@@ -349,7 +391,10 @@ class JsonReader:
         if state._is_personal and bracket.personal_key is None:
             bracket.personal_key, bracket.personal_end = state.key, self.offset + end
         if (self.reads_all or not state._is_plain or (self._is_strict and parent.kinds)) and not parent.is_spared:
-            value: Value = _value(parent, at, end, self._record, state.key)
+            # Bytes that are not UTF-8 grow as they are decoded, so even a short key may have been cut.
+            is_cut: cython.bint = len(state.key) == LONGEST_KEY and end - at <= _LONG
+            key: bytes = unescaped(text[at + 1 : end - 1]) if is_cut else state.key
+            value: Value = _value(parent, at, end, self._record, key)
             value.is_string = value.is_key = True
             self._add(value)
         return end
@@ -385,12 +430,14 @@ class JsonReader:
         if 0x5C in inside:
             inside = unescaped(inside)
             self.work += 4
-        if self.redacts and state.redaction is not None and not is_long and not self.labelled:
-            self.values.append((at, end, state.redaction, (self._record, state.kinds[0], inside)))
+        if self.redactions is not None and state.redaction is not None and not is_long:
+            self.redactions.extend([at - self._redacted_end, end - at, state.redaction, self._record, inside])
+            self._redacted_end = end
             self.work += 1
         else:
             value: Value = _value(state, at, end, self._record, inside)
             value.is_string = True
+            value.is_ordinary = not (is_long or state.kinds or state.subject is not None or 0x22 in inside)
             self._add(value)
         self._hint = inside if len(inside) <= _LONGEST_HINT else b""
         return end

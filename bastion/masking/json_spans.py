@@ -8,6 +8,7 @@ from itertools import chain, islice, repeat
 
 from bastion.masking.engine import Found, Masker
 from bastion.masking.json_strings import LONG, Steps, slices
+from bastion.masking.json_writer import clipped
 
 # A longer value is redacted whatever its style, since a style reads the whole of it at once.
 LONGEST_STYLED = 64 << 10
@@ -32,10 +33,10 @@ class PackedSpans:
         return any(each == span for each in self)
 
     def extend(self, spans: Iterable[Found]) -> None:
-        for start, end, kind in spans:
-            self._starts.append(start)
-            self._ends.append(end)
-            self._kinds.append(kind)
+        if columns := list(zip(*spans, strict=True)):
+            self._starts.fromlist(list(columns[0]))
+            self._ends.fromlist(list(columns[1]))
+            self._kinds += columns[2]
 
 
 def batches(spans: Iterable[Found]) -> Iterator[list[Found]]:
@@ -51,8 +52,7 @@ def finding(masker: Masker, text: bytes, before: bytes = b"", after: bytes = b""
         return masker.find(text)
     spans, offset = PackedSpans(), len(before)
     for found in masker.find_in_slices(chain([before], slices(text, 2 * _SLICE), [after])):
-        inside = ((max(start - offset, 0), min(end - offset, len(text)), kind) for start, end, kind in found)
-        spans.extend(span for span in inside if span[0] < span[1])
+        spans.extend(clipped(found, offset, len(text)))
         yield 4000 + 10 * len(found)
     return spans
 
@@ -70,10 +70,12 @@ def merging(spans: Iterable[Found], others: Iterable[Found]) -> Steps[Collection
     merged, reach = PackedSpans(), dict[str, int]()
     both = heapq.merge(zip(spans, repeat(True)), zip(others, repeat(False)), key=lambda each: each[0][0])
     while batch := list(islice(both, _BATCH)):
+        kept = []
         for span, stays in batch:
             if stays or span[1] > reach.get(span[2], 0):
                 reach[span[2]] = max(span[1], reach.get(span[2], 0))
-                merged.extend([span])
+                kept.append(span)
+        merged.extend(kept)
         yield 10 + 4 * len(batch)
     return merged
 
@@ -133,7 +135,8 @@ def _masked_slices(masker: Masker, text: bytes, spans: Iterable[Found], size: in
                 yield part, b"*" * len(part.decode(errors="surrogateescape"))
             done, group = reach, []
         else:
-            group += [(first - done, reach - done, each) for each in kinds]
+            for each in kinds:
+                group.append((first - done, reach - done, each))
         if start - done > size or not kind:
             yield text[done:reach], masker.apply(text[done:reach], group)
             yield from ((part, part) for part in slices(text, _SLICE, reach, start))

@@ -12,19 +12,28 @@ A *record* is an element of a document's outermost array, or a document that has
 
 import io
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
 
 from bastion.masking.engine import Found, Masker
 from bastion.masking.json_known import KnownSpans
-from bastion.masking.json_labels import Place, is_id, labelled_kind
+from bastion.masking.json_labels import Place, labelled_kind
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_piece import JsonPiece
-from bastion.masking.json_reader import JUNK, NEEDS_MORE, PAUSED, STEP, JsonReader, NumberTooLong, PathState, Value
+from bastion.masking.json_reader import (
+    JUNK,
+    NEEDS_MORE,
+    PAUSED,
+    STEP,
+    JsonReader,
+    NumberTooLong,
+    PathState,
+    Value,
+    lines_of,
+)
 from bastion.masking.json_spans import LONGEST_STYLED, finding, merging, selecting
 from bastion.masking.json_strings import LONG, Steps, unescaping
 from bastion.masking.json_values import PathStates, ValueMasker
-from bastion.masking.json_writer import JsonWriter, lines_of, surroundings
+from bastion.masking.json_writer import place_spans
 from bastion.masking.layouts.finder import Undecided
 from protocols.contract import Malformed
 
@@ -50,10 +59,10 @@ class JsonStream:
         states = PathStates(masker, paths)
         self._reader = JsonReader(states, top or states.root(), paths.strict, nesting > 0)
         self._reader.reads_all = bool(masker.plan.words or masker.plan.patterns)
-        # Between embedded documents there may be any length of other text, which a tuple would have copied at once.
-        self._reader.redacts = not nesting
-        self._writer = JsonWriter(paths.strict)
-        self._values = ValueMasker(masker, stored, self._writer, strict=paths.strict)
+        self._values = ValueMasker(masker, stored, strict=paths.strict)
+        self._writer = self._values.writer
+        # An embedded document may be abandoned, and its text read again.
+        self._reader.redactions = None if nesting else self._writer.redactions
         self._known: KnownSpans | None = None
         # What has not been written yet: an unfinished token, and any values that wait for more of their object.
         self._unread = b""
@@ -66,7 +75,7 @@ class JsonStream:
 
     def whole_in_pieces(self, document: bytes, known: Iterable[Found]) -> Iterator[JsonPiece]:
         if spans := KnownSpans(known):
-            self._known, self._reader.reads_all, self._reader.redacts = spans, True, False
+            self._known, self._reader.reads_all, self._reader.redactions = spans, True, None
         return self.pieces(document, last=True)
 
     def feed(self, data: bytes, *, last: bool = False) -> JsonPiece:
@@ -79,7 +88,7 @@ class JsonStream:
     def leaves(self, document: bytes) -> Iterator[tuple[KeyPath, bytes | None]]:
         """Each string and null of whole documents, with those of the JSON inside strings. It masks nothing."""
         reader = self._reader
-        reader.reads_nulls, reader.redacts = True, False
+        reader.reads_nulls, reader.redactions = True, None
         for _ in self._read_embedded(document) if self._nesting else self._read_whole(document):
             values, reader.values, reader.labelled = reader.values, [], []
             for value in values:
@@ -103,7 +112,7 @@ class JsonStream:
             start = growing.tell()
             _check_size(start + len(data) - reader.at)
             growing.write(data)
-            if not last and len(data) <= _SEARCHED and reader.skip(bytes(data), start):
+            if not last and len(data) <= 2 * _SEARCHED and reader.skip(bytes(data), start):
                 return
             text, self._growing = growing.getvalue(), None
         else:
@@ -120,8 +129,7 @@ class JsonStream:
             yield from self._mask(text, None if ends else reader.offset + reached)
             yield from self._values.copy(text, self._ready(text))
         _check_size(len(text) - reader.at)
-        ready, self._writer.done = self._writer.done, 0
-        reader.shift(ready)
+        reader.shift(ready := self._writer.shift())
         if len(text) - ready > 2 * LONG and reader.inside and not reader.values:
             self._growing = io.BytesIO()
             self._growing.write(memoryview(text)[ready:])
@@ -196,9 +204,8 @@ class JsonStream:
         if not values:
             return
         yield self._detect(values)
-        for value in values if known or reader.has_long else labelled:
-            if isinstance(value, tuple):
-                continue
+        has_long, reader.has_long = reader.has_long, reader.has_long and bool(reader.values)
+        for value in values if known or has_long else labelled:
             if value.is_long and value.is_string and (value.is_key or not value.state.hidden):
                 value.spans = (yield from self._detect_long(value)) or None
             if known and known.reaches(value) and (value.is_key or not value.state.kinds):
@@ -208,10 +215,7 @@ class JsonStream:
         index = 0
         while (index := self._writer.redact(text, values, index)) < len(values):
             value, index = values[index], index + 1
-            if work := self._values.mask_found(text, value):
-                yield work
-            else:
-                yield from self._values.mask(text, value, value.spans or (), self._pieces_inside(value))
+            yield from self._values.mask(text, value, value.spans or (), self._pieces_inside(value))
 
     def _judge(self, reached: int | None) -> list[Value]:
         """Gives the labelled values their kinds, and returns those that have one. It leaves any that must wait."""
@@ -232,15 +236,8 @@ class JsonStream:
         """Gives the short values their spans, and returns the work. One scan covers them all, each beside its key."""
         lines, scanned, offsets = lines_of(values)
         spans = self._masker.find(lines) if lines else []
-        for start, end, kind in spans:
-            for line in range(max(bisect_right(offsets, start) - 1, 0), bisect_left(offsets, end)):
-                value, offset = scanned[line], offsets[line]
-                first, last = max(start - offset, 0), min(end - offset, len(value.text))
-                if first < last and (value.is_string or not is_id(value.state.key, kind)):
-                    if value.spans is None:
-                        value.spans = []
-                    value.spans.append((first, last, kind))
-        return 100 * bool(lines) + 10 * len(spans)
+        place_spans(spans, scanned, offsets)
+        return 100 * bool(lines) + 20 * len(spans)
 
     def _detect_long(self, value: Value) -> Steps[Collection[Found]]:
         text = value.text
@@ -248,7 +245,7 @@ class JsonStream:
         for at in range(0, 0 if value.is_key or has_lines else len(text), _SEARCHED):
             has_lines = has_lines or text.find(b": ", at, at + _SEARCHED + 1) >= 0
             yield min(len(text), _SEARCHED) // 256
-        return (yield from finding(self._masker, text, *surroundings(value, has_lines)))
+        return (yield from finding(self._masker, text, value.before(has_lines), value.after(has_lines)))
 
     def _inner(self, value: Value) -> "JsonStream":
         return JsonStream(self._masker, self._stored, self._paths, value.state, self._nesting + 1)

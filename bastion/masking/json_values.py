@@ -4,17 +4,18 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from operator import itemgetter
 
 from bastion.masking.engine import FakingMasker, Found, Masker
 from bastion.masking.fake import documents
 from bastion.masking.fake.stand_ins import strictest
 from bastion.masking.json_labels import GENERIC_KEYS, keywords
 from bastion.masking.json_paths import KeyPath, KeyPaths
-from bastion.masking.json_piece import JsonPiece
+from bastion.masking.json_piece import JsonPiece, add_group
 from bastion.masking.json_reader import PathState, Value
 from bastion.masking.json_spans import LONGEST_STYLED, batches, finding, masking, selecting
 from bastion.masking.json_strings import LONG, Steps, escaped, quoted, slices
-from bastion.masking.json_writer import LONGEST_GAP, STARS, JsonWriter
+from bastion.masking.json_writer import LONGEST_GAP, STARS, JsonWriter, add, add_spans
 from bastion.masking.styles import HIDDEN
 
 _HIDDEN = HIDDEN.encode()
@@ -51,47 +52,30 @@ class PathStates:
 class ValueMasker:
     """The masker of the values that `JsonWriter.redact` leaves. `stored` is the masker for the recording's copy."""
 
-    def __init__(self, masker: Masker, stored: Masker, writer: JsonWriter, *, strict: bool) -> None:
+    def __init__(self, masker: Masker, stored: Masker, *, strict: bool) -> None:
         self._masker = masker
         self._stored = stored
-        self._writer = writer
         self._strict = strict
         # Whether the user and the recording get the same stars for whatever is found.
         self._is_plain = not (masker.plan.reveal or stored.plan.reveal or stored.plan.styles) and all(
             style == "redact" for _, style in masker.plan.styles
         )
+        self.writer = JsonWriter(strict, masker.apply if self._is_plain else None)
 
     def copy(self, text: bytes, end: int) -> Steps[None]:
-        writer = self._writer
+        writer = self.writer
         while end - writer.done > LONGEST_GAP:
             writer.copy(text, writer.done + LONGEST_GAP)
             yield LONGEST_GAP // 16
         writer.copy(text, end)
 
-    def mask_found(self, text: bytes, value: Value) -> int:
-        """A shortcut for the usual value: a short string in which something was found. Returns the work, or zero."""
-        state, clear, spans, writer = value.state, value.text, value.spans, self._writer
-        if not (self._is_plain and spans and value.is_string) or value.is_long or state.kinds or state.subject:
-            return 0
-        if 0x22 in clear or value.start - writer.done > LONGEST_GAP:
-            return 0
-        spans, record = list(spans), value.record
-        shown = self._masker.apply(clear, spans)
-        written = quoted(shown)
-        writer.piece.found += [(record, kind, clear[start:end]) for start, end, kind in spans]
-        writer.piece.altered.append((state.key, clear, shown))
-        writer.copy(text, value.start)
-        writer.shown.append(written)
-        writer.stored.append(written)
-        writer.done = value.end
-        return 15 + 15 * len(spans)
-
     def mask(self, text: bytes, value: Value, spans: Collection[Found], inner: Iterable[JsonPiece]) -> Steps[None]:
         """`inner` are the pieces of the JSON that is inside the value, if any is."""
-        path, writer = value.state.path, self._writer
+        path, writer = value.state.path, self.writer
         kinds = frozenset[str]() if value.is_key and not self._strict else path.kinds
+        yield from self.copy(text, value.start)
         if path.subject and not value.is_key:
-            writer.piece.subjects.append((value.record, path.subject, value.text[:LONGEST_STYLED]))
+            add(writer.piece.subjects, path.subject, value.record, value.text[:LONGEST_STYLED])
         yield 30
         if not kinds and inner and (yield from self._nested(text, value, spans, inner)):
             return
@@ -99,7 +83,7 @@ class ValueMasker:
             yield from self._replace(text, value, kinds, spans)
 
     def _replace(self, text: bytes, value: Value, kinds: frozenset[str], spans: Collection[Found]) -> Steps[None]:
-        path, masker, writer = value.state.path, self._masker, self._writer
+        path, masker, writer = value.state.path, self._masker, self.writer
         found = yield from self._count(value, kinds, spans)
         hidden = kinds - masker.plan.reveal
         concealed = hidden or found - masker.plan.reveal
@@ -115,13 +99,15 @@ class ValueMasker:
         if not value.is_string:
             writer.piece.nulled.update((path.key, kind) for kind in concealed)
             return (yield from self._write(text, value, b"null" if concealed else None, b"null"))
+        if self._is_plain and not kinds:
+            shown = yield from masking(masker, value.text, spans, self._noter(path))
+            return (yield from self._write(text, value, shown, shown))
         stored = _HIDDEN if kinds else (yield from masking(self._stored, value.text, spans))
         if not concealed:
             return (yield from self._write(text, value, None, stored))
         if not hidden:
             shown = yield from masking(masker, value.text, spans, self._noter(path))
         elif path.stand_in:
-            yield from self.copy(text, value.start)
             writer.shown.append(path.stand_in)
             writer.stored.append(STARS)
             writer.done = value.end
@@ -137,12 +123,13 @@ class ValueMasker:
         """Notes what a value has, and returns the kinds of its spans."""
         text, record, found = value.text, value.record, set[str]()
         for batch in batches(spans):
-            self._writer.piece.found += [(record, span[2], _text_of(text, span)) for span in batch]
-            found.update(span[2] for span in batch)
+            add_spans(self.writer.piece.found, record, text, batch, LONGEST_STYLED)
+            found.update(map(itemgetter(2), batch))
             yield 8 * len(batch)
         if kinds:
-            piece = self._writer.piece
-            piece.found += [(record, kind, text[:LONGEST_STYLED]) for kind in kinds - found]
+            piece = self.writer.piece
+            for kind in kinds - found:
+                add(piece.found, kind, record, text[:LONGEST_STYLED])
             for start, end, kind in spans if len(spans) == 1 else ():
                 if (start, end) == (0, len(text)) and kind not in kinds:
                     piece.double_counted += [kind] if kind in self._masker.plan.reveal else kinds
@@ -150,12 +137,13 @@ class ValueMasker:
 
     def _nested(self, text: bytes, value: Value, spans: Collection[Found], inner: Iterable[JsonPiece]) -> Steps[bool]:
         """Masks a string by the JSON inside it, and then what that left. Returns False if that JSON had nothing."""
-        masker, writer, path, record = self._masker, self._writer, value.state.path, value.record
+        masker, writer, path, record = self._masker, self.writer, value.state.path, value.record
         tally, copies, has_any = _Tally(len(value.text)), (io.BytesIO(), io.BytesIO()), False
         for piece in inner:
             has_any = has_any or bool(piece.found or piece.subjects)
-            tally.add(1, ((kind, each) for _, kind, each in piece.found))
-            writer.piece.subjects += [(record, name, each) for _, name, each in piece.subjects]
+            tally.add(1, ((kind, each) for kind, (_, texts) in piece.found.items() for each in texts))
+            for name, (_, texts) in piece.subjects.items():
+                add_group(writer.piece.subjects, name, [record] * len(texts), texts)
             writer.piece.altered += piece.altered
             writer.piece.faked |= piece.faked
             writer.piece.nulled |= piece.nulled
@@ -170,8 +158,9 @@ class ValueMasker:
         while tally.shards:
             outside, inside = tally.shards.popitem()[1]
             elements = (outside | inside).elements()
-            while found := [(record, kind, each) for kind, each in islice(elements, 256)]:
-                writer.piece.found += found
+            while found := list(islice(elements, 256)):
+                for kind, each in found:
+                    add(writer.piece.found, kind, record, each)
                 yield 12 * len(found)
         shown, stored = (copy.getvalue() for copy in copies)
         rest = yield from finding(masker, shown)
@@ -189,18 +178,17 @@ class ValueMasker:
             if not self._masker.fakes([span[2]]):
                 return True
             if real := len(value.text) > LONGEST_STYLED or shown[span[0] : span[1]] in value.text:
-                self._writer.piece.faked.add(value.state.key)
+                self.writer.piece.faked.add(value.state.key)
             return real
 
         return selecting(spans, is_real, 40)
 
     def _noter(self, path: KeyPath) -> Callable[[bytes, bytes], None]:
-        return lambda clear, shown: self._writer.piece.altered.append((path.key, clear, shown))
+        return lambda clear, shown: self.writer.piece.altered.append((path.key, clear, shown))
 
     def _write(self, text: bytes, value: Value, shown: bytes | None, stored: bytes) -> Steps[None]:
         """Writes a value's two forms, which have no quotes yet. Without `shown`, the user gets it as it was written."""
-        writer = self._writer
-        yield from self.copy(text, value.start)
+        writer = self.writer
         writer.done = value.end
         if not value.is_string:
             writer.shown.append(shown or text[value.start : value.end])

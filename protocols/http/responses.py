@@ -31,8 +31,9 @@ _CHARSET = re.compile(r'charset="?(?!utf-?8|us-ascii|iso-8859|latin|windows-125)
 _BOM = b"\xef\xbb\xbf"
 # Digits in groups, as in a card's number, are text.
 _WORD = rb"(?:-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|true|false|null|NaN|-?Infinity)(?=[ \t]*+(?:[,\]}\r\n]%b))"
-_INSIDE_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
-_WHOLE_TOKENS = re.compile(rb'(?:[\s,:\[\]{}\x1e]++|"%b"|%b)*+' % (_INSIDE_STRING.pattern, _WORD % b""), re.DOTALL)
+_INSIDE_STRING = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
+_SIGNS = rb"[ \t-\r,:\[\]{}\x1e]*+"
+_WHOLE_TOKENS = re.compile(rb'%b(?:(?:"%b"|%b)%b)*+' % (_SIGNS, _INSIDE_STRING.pattern, _WORD % b"", _SIGNS), re.DOTALL)
 _LAST_WORD = re.compile(rb"-?(?:[0-9][-+.eE0-9]*+|[a-zA-Z]{0,9})\Z|" + _WORD % rb"|\Z")
 _LENIENT = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
 
@@ -120,8 +121,8 @@ async def send_stream(exchange: Exchange, response: Response, body: BodyFilter, 
     await exchange.start(response.status, exchange.headers_of(response))
     while room > 0:
         data = await response.read(body.flush_timeout)
-        if data and len(data) > CHUNK // 2 and not response.connection.socket.quiet:
-            # Much of the cost is for each chunk, so a fast target's chunks go in pairs.
+        if data and CHUNK // 2 < len(data) <= CHUNK and not response.connection.socket.quiet:
+            # Much of the cost is for each chunk, so those that are decompressed go in pairs.
             data += await response.read(_PAIR_SECONDS) or b""
         shown = body.release() if data is None else await body.feed(data, last=not data)
         await exchange.client.write(shown[:room])

@@ -73,6 +73,8 @@ async def connect(upstream: Upstream) -> TargetConnection:
     credential = upstream.credential
     assert isinstance(credential, HttpCredential)
     stream = await SocketStream.over(upstream.socket)
+    # Whatever masks an answer gives the loop its turns.
+    stream.chunk *= 4
     try:
         if credential.tls:
             await asyncio.wait_for(stream.start_tls(credential.tls, upstream.host, watched=True), HANDSHAKE_SECONDS)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from bastion.masking import Engine, MaskPlan, json_stream, json_values
+from bastion.masking import Engine, MaskPlan, json_spans, json_stream, json_values
 from bastion.masking.json_paths import KeyPaths
 from protocols.contract import FieldMasks, JsonLayout
 from tests.harness.compiled import both_forms, outcome
@@ -40,10 +40,9 @@ def value(rng, depth=0):
     return rng.choice(SCALARS)
 
 
-def masked(masker, by_name, chunks):
+def masked(masker, chunks):
     stream = json_stream.JsonStream(masker, masker, KeyPaths(FIELDS, JsonLayout()))
-    pieces = [*map(stream.feed, chunks), stream.feed(b"", last=True)]
-    return pieces, [by_name(piece.found) for piece in pieces]
+    return [*map(stream.feed, chunks), stream.feed(b"", last=True)]
 
 
 def test_both_forms_give_the_same_pieces_and_errors():
@@ -61,10 +60,12 @@ def test_both_forms_give_the_same_pieces_and_errors():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(json_stream, "JsonReader", reader.JsonReader)
             patch.setattr(json_values, "PathState", reader.PathState)
-            patch.setattr(json_values, "STARS", writer.STARS)
-            patch.setattr(json_stream, "JsonWriter", writer.JsonWriter)
-            patch.setattr(json_stream, "lines_of", writer.lines_of)
-            results.append([outcome(masked, masker, writer.by_name, chunks) for chunks in cases])
+            patch.setattr(json_stream, "lines_of", reader.lines_of)
+            patch.setattr(json_stream, "place_spans", writer.place_spans)
+            patch.setattr(json_spans, "clipped", writer.clipped)
+            for name in ("STARS", "JsonWriter", "add", "add_spans"):
+                patch.setattr(json_values, name, getattr(writer, name))
+            results.append([outcome(masked, masker, chunks) for chunks in cases])
     assert results[0] == results[1]
     assert {each[0] for each in results[0] if isinstance(each[0], str)} == {"Malformed"}
-    assert sum(isinstance(each[0], list) and any(each[1]) for each in results[0]) > 50
+    assert sum(isinstance(each, list) and any(piece.found for piece in each) for each in results[0]) > 50

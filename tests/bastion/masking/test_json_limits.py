@@ -1,6 +1,8 @@
 """JSON that could not be masked in bounded memory, or whose keys cannot be told from its values."""
 
 import json
+import random
+from itertools import pairwise
 
 import pytest
 
@@ -72,7 +74,7 @@ def test_a_large_document_is_masked_in_small_steps(shape, monkeypatch):
     assert json.loads(whole.shown) == json.loads(whole.stored) == shaped(STARS, "***")[shape]
     assert whole.counts["cpf"] == json.dumps(shaped(CPF, "")[shape]).count(CPF)
     assert max(scanned) < 40_000
-    assert max(len(piece.found) for piece in pieces[1:]) < 16_000
+    assert max(piece.counts.total() for piece in pieces[1:]) < 16_000
 
 
 @pytest.mark.parametrize("size", [777, 32 << 10])
@@ -99,3 +101,27 @@ def test_what_is_under_a_key_too_long_to_match_is_masked(size):
 def test_a_number_has_a_limit(around):
     with pytest.raises(Malformed, match="a JSON number is longer than 256 KB"):
         with_fields().feed(around % (b"1" * 300_000), last=True)
+
+
+def test_a_short_key_that_grows_as_it_is_decoded_is_read_to_its_end(stream):
+    piece = stream.feed(b'{"%b\\t%b": 1}' % (b"\xff" * 2000, CPF.encode()), last=True)
+    assert CPF.encode() not in piece.shown + piece.stored
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pieces_have_their_values_in_the_order_of_the_records(seed):
+    """Otherwise a rule would count a record twice, and one that names its owner could pass for nobody's."""
+    rng, plan = random.Random(seed), MaskPlan(frozenset({"cpf", "phone"}))
+    masker, fields = Engine(plan).masker(plan), FieldMasks((("*.name", "name"),), subjects=("*.id",))
+    members = [("name", "Ana"), ("id", 7), ("a", CPF), ("b", f'"{CPF}"'), ("c", "é" * 50), ("number", "1234")]
+    records = [dict(rng.sample(members, rng.randrange(7))) for _ in range(1500)]
+    data, stream = json.dumps(records).encode(), json_stream.JsonStream(masker, masker, KeyPaths(fields, JsonLayout()))
+    cuts = [0, *sorted(rng.sample(range(len(data)), 20 * seed)), len(data)]
+    pieces = [each for start, end in pairwise(cuts) for each in stream.pieces(data[start:end], last=end == len(data))]
+    numbers = [
+        number
+        for piece in pieces
+        for number in sorted(each for group, _ in (*piece.found.values(), *piece.subjects.values()) for each in group)
+    ]
+    assert numbers == [number for number, each in enumerate(records, 2) for key in each if key not in ("c", "number")]
+    assert JsonPiece.joined(pieces).shown == data.replace(b"Ana", b"***").replace(CPF.encode(), STARS.encode())
