@@ -30,7 +30,7 @@ class SlicedParser:
         # Before these indices, a bracket is not tried whole, and an array's elements are not tried together.
         self._careful = self._singly = 0
 
-    def _seen(self, part: Any) -> None:
+    def _seen(self, part: Any, end: int) -> None:
         """A hook for each part that was parsed at once. It gets None for each bracket around such parts."""
 
     def _members(self, pairs: list[tuple[str, Any]]) -> Any:
@@ -48,11 +48,11 @@ class SlicedParser:
         first = text[at : at + 1]
         parsed = None if first in ("[", "{") and at < self._careful else self._in_window(at)
         if parsed is None and first in ("[", "{"):
-            self._seen(None)
+            self._seen(None, at)
             return self._array(at) if first == "[" else self._object(at)
         if parsed is None:
             parsed = self._string(at + 1) if first == '"' else self._decoder.raw_decode(text, at)
-        self._seen(parsed[0])
+        self._seen(*parsed)
         return parsed
 
     def _in_window(self, at: int) -> tuple[Any, int] | None:
@@ -106,7 +106,7 @@ class SlicedParser:
         except (StopIteration, json.JSONDecodeError):
             self._singly = comma
             return None
-        self._seen(values)
+        self._seen(values, at + end - 2)
         return values, at + end - 2
 
     def _object(self, at: int) -> tuple[Any, int]:

@@ -18,6 +18,8 @@ Fault = Literal["encoding", "syntax", "constant", "duplicate", "depth", "size", 
 MAX_DEPTH = 200
 # Each value takes about a hundred bytes once it is parsed, however short it was written.
 MAX_VALUES = 1 << 20
+# A text may have more if it takes this many characters for each, as vectors, logprobs and records do.
+_ROOM_FOR_A_VALUE = 6
 # No message quotes the data. `{0}` is the parser's error, or the constant.
 _MESSAGES: Mapping[Fault, str] = {
     "encoding": "it is not UTF-8",
@@ -25,7 +27,7 @@ _MESSAGES: Mapping[Fault, str] = {
     "constant": "{0} is not a number",
     "duplicate": "an object has the same key twice",
     "depth": f"it is nested more than {MAX_DEPTH} deep",
-    "size": f"it has more than {MAX_VALUES:,} values",
+    "size": f"it has more than {MAX_VALUES:,} values, and under {_ROOM_FOR_A_VALUE} characters for each",
     "type": "it is not a JSON object",
 }
 
@@ -121,9 +123,9 @@ class _CountingParser(SlicedParser):
         self._loader = loader
         self._count = 0
 
-    def _seen(self, part: Any) -> None:
+    def _seen(self, part: Any, end: int) -> None:
         self._count += self._loader.count(part)
-        if self._count > MAX_VALUES:
+        if self._count > max(MAX_VALUES, end // _ROOM_FOR_A_VALUE):
             self._loader.refuse("size")
 
     def _members(self, pairs: list[tuple[str, Any]]) -> Any:

@@ -58,9 +58,18 @@ def test_too_many_values_are_refused_before_they_are_parsed(monkeypatch):
     assert len(parsed) < 40_000
 
 
+@pytest.mark.parametrize(
+    "item", [[-0.012345678] * 384, {"token": " the", "logprob": -0.1234567, "bytes": [32, 116, 104, 101]}]
+)
+def test_the_values_of_real_answers_are_limited_only_by_their_size(monkeypatch, item):
+    monkeypatch.setattr(strict_json, "MAX_VALUES", 1000)
+    data = dump({"result": [item] * 400})
+    assert dump(JsonLoader().load(data)) == data
+
+
 def test_an_embedding_counts_as_one_value(monkeypatch):
     monkeypatch.setattr(strict_json, "MAX_VALUES", 10_000)
-    data = dump({"data": [{"embedding": [-0.123456789, 0] * size} for size in (10, 3000) * 4]})
+    data = dump({"data": [{"embedding": [-1.5, 0] * size} for size in (10, 3000) * 4]})
     assert dump(parts.load(data)) == data
 
 
