@@ -20,7 +20,8 @@ def is_plain(statement: Statement) -> bool:
     kind, body = unwrap(statement.tree)
     if kind == "VariableSetStmt":
         return body.get("name", "role").lower() not in ("search_path", "role", "session_authorization")
-    return kind in _PLAIN and "intoClause" not in body and "set_config" not in statement.text
+    text = statement.collapsed.kept if statement.collapsed else statement.text
+    return kind in _PLAIN and "intoClause" not in body and "set_config" not in text
 
 
 def transaction_step(statement: Statement) -> str:

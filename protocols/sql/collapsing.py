@@ -195,12 +195,14 @@ class Collapsed:
         text, edges = self._text, iter(spans)
         written = [text[start:end] for start, end in zip(edges, edges, strict=True)]
         joined = "\0".join(written)
-        if joined.isascii() and joined.count("\0") == len(written) - 1 and "\\" not in joined:
-            # Most need no more than their quotes taken off. All are of the class of the first.
-            if written[0][0] == "'" and joined.count("'") == 2 * len(written) == 2 * joined.count("'\0'") + 2:
-                return joined.replace("'", "").encode().split(b"\0")
-            if written[0][0].isdigit() and "x" not in written[0]:
-                return joined.encode().split(b"\0")
+        # All are of the class of the first.
+        if written[0][0].isdigit() and "x" not in written[0]:
+            return joined.encode().split(b"\0")
+        if joined[0] == "'" and joined.count("\0") == len(written) - 1 == joined.count("'\0'"):
+            # They are decoded as one string, which serves unless an escape in it stands for a NUL.
+            values = decode(joined.replace("'\0'", "\0")).split(b"\0")
+            if len(values) == len(written):
+                return values
         return list(map(decode, written))
 
     @cached_property
