@@ -21,6 +21,8 @@ _BUSY = 0.05
 _QUICK = 300_000
 _SAMPLE_SECONDS = 1
 _MOST_WAITS = 30
+# So many new allocations in a busy process are most likely one large document's, and are given a few polls to go.
+_SURGE, _WAITS_FOR_A_SURGE = 100_000, 4
 
 
 class GarbageCollector:
@@ -46,7 +48,8 @@ class GarbageCollector:
         idle = self._fell_idle() and old < _QUICK
         if idle or abs(allocated - self._kept) > max(_LEAST_CHANGE, old // 3):
             self._waited += 1
-            if self._waited <= _MOST_WAITS and self._should_wait():
+            is_surge = self._busy and allocated - self._kept > _SURGE and self._waited <= _WAITS_FOR_A_SURGE
+            if is_surge or (self._waited <= _MOST_WAITS and self._should_wait()):
                 return
             self._waited = 0
             gc.collect()
@@ -55,6 +58,8 @@ class GarbageCollector:
             self._kept = sys.getallocatedblocks()
             # The collection's own time must not count as being busy.
             self._spent = time.process_time()
+        else:
+            self._waited = 0
 
     def _fell_idle(self) -> bool:
         now, spent, was_busy = time.monotonic(), time.process_time(), self._busy

@@ -78,3 +78,16 @@ def test_a_collection_waits_for_bulk_work_but_not_for_ever(collector):
     for _ in range(30):
         patient.poll()
     assert watched() is None
+
+
+def test_a_collection_waits_a_little_for_a_large_document_in_a_busy_process(collector, clock):
+    document, knot = [[] for _ in range(120_000)], Knot()
+    gc.collect(1)
+    watched = weakref.ref(knot)
+    del knot
+    for _ in range(5):
+        assert watched() is not None
+        clock.now, clock.spent = clock.now + 2, clock.spent + 1
+        collector.poll()
+    assert document
+    assert watched() is None
