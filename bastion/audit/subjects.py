@@ -11,13 +11,14 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import orjson
 
 from bastion.audit import hashing
 from bastion.masking.decoding import decoded
 from protocols.transport.pacing import batches
+from protocols.transport.packed import BETWEEN, PackedCells
 
 SIZE = 8
 # The kinds that identify a person wherever they are found.
@@ -66,15 +67,17 @@ def normalised(value: bytes) -> bytes:
     return bare.lstrip(b"0") or bare[:1] if bare.isdigit() else bare
 
 
-def _all_normalised(values: list[bytes], joined: bytes) -> list[bytes]:
+def _all_normalised(values: Sequence[bytes], joined: bytes) -> list[bytes]:
     """A column is most often all addresses or all numbers, which need no call for each value."""
     if len(values) > 8 and joined.isascii():
         if b"@" not in joined:
-            bare = hashing.without_zeros(joined.translate(_LOWER, _PUNCTUATION).split(b"\0"))
+            bare = hashing.without_zeros(joined.translate(_LOWER, _PUNCTUATION).split(BETWEEN))
             if len(bare) == len(values):
                 return bare
-        elif hashing.all_contain(values, ord("@")) and joined.translate(_LOWER, _SPACES) == joined:
-            return values
+        elif not hashing.has_any(joined, _SPACES):
+            lower = joined.lower().split(BETWEEN)
+            if len(lower) == len(values) and hashing.all_contain(lower, ord("@")):
+                return lower
     return list(map(normalised, values))
 
 
@@ -90,12 +93,14 @@ class SubjectHasher:
 
     def each(self, values: list[bytes]) -> bytes:
         """Their hashes, joined."""
-        return hashing.digests(self._keyed, _all_normalised(values, b"\0".join(values)))
+        return hashing.digests(self._keyed, _all_normalised(values, BETWEEN.join(values)))
 
     def of_plain(self, values: Iterable[bytes | None], signs: bytes = b"") -> bytes | None:
         """As `of_field`. Returns None if any value has an escape, one of these signs, or other than ASCII."""
-        usable = hashing.usable(values, _LONGEST)
-        joined = b"\0".join(usable)
+        if type(values) is PackedCells and values.shortest > 0 and values.longest <= _LONGEST:
+            usable, joined = cast(Sequence[bytes], values), values.text
+        else:
+            joined = BETWEEN.join(usable := hashing.usable(values, _LONGEST))
         if not joined.isascii() or hashing.has_any(joined, b"%&\\" + signs):
             return None
         return hashing.digests(self._keyed, _all_normalised(usable, joined))

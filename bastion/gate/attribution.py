@@ -27,6 +27,7 @@ from protocols.contract import Action, Cells, Column
 from protocols.sql.stored import array_items
 from protocols.transport.large import part
 from protocols.transport.pacing import batches, checkpoint
+from protocols.transport.packed import is_full
 
 # The data that these verbs carry is never inspected, so it could be anyone's.
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
@@ -89,7 +90,7 @@ def in_plain_rows(
             return False
         if hashes:
             collector.add_hashes("returned", field, hashes)
-    if rows.found and not any(map(all, named)):
+    if rows.found and not any(map(is_full, named)):
         known = {row for there in named for row, cell in enumerate(there) if cell}
         _note_unknown(collector, rows, cells, sought_columns(action, subjects), known)
     return True

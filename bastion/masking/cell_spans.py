@@ -12,6 +12,7 @@ from bastion.masking.engine import Found, Masker
 from bastion.masking.json_spans import LONGEST_STYLED, PackedSpans
 from protocols.contract import Cells, Column
 from protocols.transport import large
+from protocols.transport.packed import PackedCells
 
 # By row, what was found in one column's cells, in order.
 Spans = dict[int, Collection[Found]]
@@ -25,7 +26,11 @@ _IN_ONE_SET = 20_000
 
 def is_clear(masker: Masker, places: Iterable[int], cells: Sequence[Cells]) -> bool:
     """Whether one quick scan shows that the detectors will find nothing in these columns."""
-    return masker.has_no_trigger(BETWEEN_CELLS.join(_lines(places, cells)))
+    return masker.has_no_trigger(BETWEEN_CELLS.join([_joined(cells[place]) for place in places]))
+
+
+def _joined(cells: Cells) -> bytes:
+    return cells.joined(BETWEEN_CELLS) if type(cells) is PackedCells else BETWEEN_CELLS.join(_lines([0], [cells]))
 
 
 def find(masker: Masker, places: Collection[int], cells: Sequence[Cells]) -> dict[int, Spans]:

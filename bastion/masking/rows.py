@@ -32,6 +32,7 @@ from bastion.masking.result_columns import JUDGED_ROWS, labelled_numbers
 from protocols.contract import Cells, Column, Malformed, ValueType
 from protocols.transport import large
 from protocols.transport.pacing import stop_if_cancelled
+from protocols.transport.packed import is_full
 
 _ESCAPED = re.compile(rb"\\[u/]")
 # By row, a cell as it is shown and as it is stored.
@@ -368,7 +369,7 @@ def _is_all(cell: bytes, found: Iterable[Found], column: Column) -> bool:
 
 
 def _each(constant: bytes | None, cells: Cells, null_too: bool = False) -> list[bytes | None]:
-    if null_too or all(cells):
+    if null_too or is_full(cells):
         return [constant] * len(cells)
     return [None if cell is None else constant for cell in cells]
 

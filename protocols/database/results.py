@@ -67,11 +67,12 @@ class ResultFilter:
 
     async def _passed(self, codec: RowCodec, rows: list[bytes], size: int) -> list[bytes]:
         table, columns, count = self.permit.table, codec.columns, len(rows)
-        is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or count * len(columns) > _MOST_CELLS
-        if count >= _FEWEST_REWRITTEN and codec.rewritable_as and not is_slow and (template := table.template(columns)):
+        may_rewrite = count >= _FEWEST_REWRITTEN and codec.rewritable_as and size <= LARGE
+        if may_rewrite and (template := table.template(columns)) and count * len(template.read) <= _MOST_CELLS:
             new = rewrite(rows, template, codec.rewritable_as == "mysql")
             if new and await table.feed_rewritten(columns, new.cells, new.lines, count):
-                return new.rows
+                return [new.rows]
+        is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or count * len(columns) > _MOST_CELLS
         sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
         if not (changed := await table.feed(columns, text, count, size)):
             return rows

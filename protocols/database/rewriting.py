@@ -1,159 +1,258 @@
 # cython: wraparound=False
-"""One pass over rows in a text format that masks whole fields and writes the recording's lines. Cython compiles it.
+"""Masks whole fields in rows of a text format, and writes the recording's lines. Cython compiles it.
 
-It makes no object of a cell that the gate need not read, which is most of what splitting and joining cost.
+It makes no object of a cell, which is most of what splitting and joining cost. The rows are joined, an index notes
+where each cell's value starts and how long it is, and each output is copied together by that index.
 """
 
+from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import cython
 import orjson
 
 from protocols.contract import Cells, RowTemplate
-from protocols.transport.fields import SHORT_SLICES
+from protocols.transport.packed import BETWEEN, NULL, PackedCells
+
+_Numbers: TypeAlias = "array[int]"
+
+
+class Packets(bytes):
+    """MySQL's packets, joined, which lack only their sequence numbers."""
 
 
 class Rewritten(NamedTuple):
     """Some rows as the client may get them, their lines, and the cells that `TableResult.feed_rewritten` takes."""
 
-    rows: list[bytes]
+    rows: bytes
     lines: bytes
     cells: list[Cells]
 
 
-def rewrite(rows: Sequence[bytes], template: RowTemplate, is_mysql: cython.bint) -> Rewritten | None:
-    """For DataRow messages, which come back joined, or MySQL's payloads. Returns None if any row is out of the way."""
-    count: cython.Py_ssize_t = len(template.starred)
-    # The flags of a column: 1 if the gate reads it, 2 if it is stored as stars, 4 if it is replaced, 8 if by stars.
-    flags: bytes = bytes([_flags(template, each) for each in range(count)])
-    others: list[bytes] = [_written(template.replaced.get(each), is_mysql) for each in range(count)]
-    shown_stars: list[bytes] = [_written(b"***", is_mysql) * each for each in range(count + 1)]
-    columns: list[list[bytes | None]] = [[] for _ in range(count)]
-    slices: list[slice] = SHORT_SLICES
-    out: bytearray = bytearray()
-    # This is room for all the lines, but for their escapes. Appending would cost five times as much as indexing.
-    room: cython.Py_ssize_t = sum(map(len, rows)) + len(rows) * (6 * count + 2)
-    lines: bytearray = bytearray(room)
+def rewrite(rows: Sequence[bytes], template: RowTemplate, is_mysql: bool) -> Rewritten | None:
+    """For a megabyte at most of DataRow messages, or of MySQL's payloads. Returns None if any row is out of the way."""
+    data, count = bytearray().join(rows), len(template.starred)
+    if (index := _index(data, rows, count, is_mysql)) is None:
+        return None
+    cells: list[Cells] = []
+    scratch = bytearray(len(data) + 2 * len(rows))
+    for place in range(count):
+        is_read = place in template.read
+        packed = _packed(data, index, scratch, place, count, is_read) if is_read or template.starred[place] else ()
+        if packed is None:
+            return None
+        cells.append(packed)
+    if (lines := _lines(data, index, bytes(template.starred), is_mysql)) is None:
+        return None
+    written = [_written(template.replaced[at], is_mysql) if at in template.replaced else b"" for at in range(count)]
+    shown = _shown(data, index, written, is_mysql)
+    return Rewritten(Packets(shown) if is_mysql else bytes(shown), lines, cells)
+
+
+@cython.locals(source=cython.uchar[::1], cells=cython.int[::1])  # type: ignore[misc]
+def _index(
+    data: bytearray, rows: Sequence[bytes], count: cython.Py_ssize_t, is_mysql: cython.bint
+) -> "_Numbers | None":
+    """For each cell in turn, where its value starts and its length, which for a NULL is -1."""
+    index = array("i", [0]) * (2 * count * len(rows))
+    source = data
+    cells = index
+    row: bytes
     to: cython.Py_ssize_t = 0
-    ends: list[int] = []
-    data: bytes
-    piece: bytes
-    flag: cython.uchar
-    byte: cython.uchar
-    place: cython.Py_ssize_t
-    index: cython.Py_ssize_t
-    head: cython.Py_ssize_t
-    start: cython.Py_ssize_t
+    end: cython.Py_ssize_t = 0
     at: cython.Py_ssize_t
-    end: cython.Py_ssize_t
     size: cython.Py_ssize_t
-    # How much of the row has been written or replaced, and how many fields of stars after that are still to write.
-    done: cython.Py_ssize_t
-    stars: cython.Py_ssize_t
-    # In the lines, 91 and 93 are brackets, 34 is a quote, 44 a comma, 42 a star, and 110, 117, 108, 108 is `null`.
-    for data in rows:
-        at, end, head, done, stars = 0 if is_mysql else 7, len(data), len(out), 0, 0
-        lines[to] = 91
-        to += 1
-        for place in range(count + 1):
-            start, size, flag = at, -1, 0
-            if place < count:
-                flag = flags[place]
-                at += 1 if is_mysql else 4
+    _place: cython.Py_ssize_t
+    for row in rows:
+        at = end if is_mysql else end + 7
+        end += len(row)
+        for _place in range(count):
+            if is_mysql:
+                if at >= end:
+                    return None
+                size = source[at]
+                at += 1
+                if size == 0xFB:
+                    size = -1
+                elif size == 0xFC and at + 2 <= end:
+                    size = source[at + 1] * 256 + source[at]
+                    at += 2
+                elif size > 0xFB:
+                    return None
+            else:
+                at += 4
                 if at > end:
                     return None
-                if not is_mysql:
-                    size = data[start]
-                    size = -1 if size else (data[start + 1] * 256 + data[start + 2]) * 256 + data[start + 3]
-                    if size < 0 and data[start] < 0x80:
-                        return None
-                elif data[start] < 0xFB:
-                    size = data[start]
-                elif data[start] == 0xFC and at + 2 <= end:
-                    size, at = data[start + 2] * 256 + data[start + 1], at + 2
-                elif data[start] != 0xFB:
+                size = (source[at - 3] * 256 + source[at - 2]) * 256 + source[at - 1]
+                if source[at - 4] > 0x7F:
+                    size = -1
+                elif source[at - 4]:
                     return None
-                if size > end - at:
-                    return None
-            if flag & 4 and size >= 0:
-                if done < start:
-                    piece = data[slices[done << 5 | start - done]] if start < 32 else data[done:start]
-                    out.extend(piece)
-                done = at + size
-            if flag & 8 and size >= 0:
-                stars += 1
-            elif stars:
-                piece, stars = shown_stars[stars], 0
-                out.extend(piece)
-            if place == count:
-                break
-            if size < 0:
-                lines[to], lines[to + 1], lines[to + 2], lines[to + 3], lines[to + 4] = 110, 117, 108, 108, 44
-                to += 5
-                if flag:
-                    columns[place].append(None)
-                continue
-            if flag & 12 == 4:
-                piece = others[place]
-                out.extend(piece)
-            lines[to] = 34
-            if flag & 2:
-                lines[to + 1], lines[to + 2], lines[to + 3], lines[to + 4] = 42, 42, 42, 34
-                to += 5
-            else:
-                # A short cell is copied, unless it proves to have a byte that JSON does not take as it is.
-                index = 0
-                while index < size <= 32:
-                    byte = data[at + index]
-                    if byte < 32 or byte > 126 or byte == 34 or byte == 92:
-                        break
-                    index += 1
-                    lines[to + index] = byte
-                if index == size:
-                    lines[to + index + 1] = 34
-                    to += index + 2
-                else:
-                    piece = data[at : at + size]
-                    if is_mysql and b"\0" in piece:
-                        return None
-                    piece = orjson.dumps(piece.decode("utf-8", "replace"))
-                    if to + len(piece) + room > len(lines):
-                        lines.extend(bytes(len(lines) + len(piece)))
-                    lines[to : to + len(piece)] = piece
-                    to += len(piece)
-            lines[to] = 44
-            to += 1
-            if flag & 1:
-                piece = data[slices[at << 5 | size]] if size < 32 and at < 256 else data[at : at + size]
-                byte = 0
-                if is_mysql and byte in piece:
-                    # The codec takes the NULs out of a text before the gate reads it.
-                    return None
-                columns[place].append(piece)
-            elif flag:
-                columns[place].append(b"*")
-            at += size
+            cells[to], cells[to + 1] = at, size
+            to += 2
+            if size > 0:
+                at += size
         if at != end:
             return None
-        piece = data[slices[done << 5 | end - done]] if end - done < 32 and done < 256 else data[done:]
-        out.extend(piece)
-        lines[to - 1], lines[to] = 93, 10
-        to += 1
-        if is_mysql:
-            ends.append(len(out))
+    return index
+
+
+@cython.locals(source=cython.uchar[::1], cells=cython.int[::1], out=cython.uchar[::1])  # type: ignore[misc]
+def _packed(
+    data: bytearray,
+    index: _Numbers,
+    scratch: bytearray,
+    place: cython.Py_ssize_t,
+    count: cython.Py_ssize_t,
+    is_read: cython.bint,
+) -> PackedCells | None:
+    """One column, in which a star stands for each value unless it `is_read`. Returns None if it cannot be packed."""
+    source = data
+    cells = index
+    out = scratch
+    rows: cython.Py_ssize_t = len(index) // (2 * count)
+    shortest: cython.Py_ssize_t = len(data)
+    longest: cython.Py_ssize_t = -1
+    nulls: cython.Py_ssize_t = 0
+    to: cython.Py_ssize_t = 0
+    row: cython.Py_ssize_t
+    at: cython.Py_ssize_t
+    size: cython.Py_ssize_t
+    for row in range(rows):
+        at, size = cells[2 * (row * count + place)], cells[2 * (row * count + place) + 1]
+        if size < 0:
+            out[to] = 1
+            to += 1
+            nulls += 1
+        elif is_read:
+            out[to : to + size] = source[at : at + size]
+            to += size
         else:
-            size = len(out) - head - 1
-            out[head + 1], out[head + 2] = size >> 24 & 0xFF, size >> 16 & 0xFF
-            out[head + 3], out[head + 4] = size >> 8 & 0xFF, size & 0xFF
-    data = bytes(out)
-    parts = [data[first:last] for first, last in zip([0, *ends], ends, strict=False)] if is_mysql else [data]
-    return Rewritten(parts, bytes(lines[:to]), list(columns))
+            out[to], size = 42, 1
+            to += 1
+        out[to] = 0
+        to += 1
+        if size < shortest:
+            shortest = size
+        if size > longest:
+            longest = size
+    text = bytes(memoryview(scratch)[: to - 1])
+    if is_read and (text.count(BETWEEN) != rows - 1 or (text.count(NULL) if NULL in text else 0) != nulls):
+        return None
+    return PackedCells(text, rows, shortest, longest)
 
 
-def _flags(template: RowTemplate, place: int) -> int:
-    is_stars = template.replaced.get(place) == b"***"
-    return (place in template.read) | template.starred[place] << 1 | (place in template.replaced) << 2 | is_stars << 3
+@cython.locals(source=cython.uchar[::1], cells=cython.int[::1], out=cython.uchar[::1])  # type: ignore[misc]
+def _lines(data: bytearray, index: _Numbers, starred: bytes, is_mysql: cython.bint) -> bytes | None:
+    """Each row as a line of JSON. Returns None for MySQL's text in UTF-16, from which the codec takes the NULs."""
+    count: cython.Py_ssize_t = len(starred)
+    total: cython.Py_ssize_t = len(index) // 2
+    lines = bytearray(len(data) + 8 * total)
+    source = data
+    cells = index
+    out = lines
+    pieces: list[bytes | bytearray] = []
+    place: cython.Py_ssize_t = 0
+    to: cython.Py_ssize_t = 0
+    cell: cython.Py_ssize_t
+    at: cython.Py_ssize_t
+    size: cython.Py_ssize_t
+    done: cython.Py_ssize_t
+    byte: cython.uchar
+    # 91 and 93 are brackets, 34 is a quote, 44 a comma, 42 a star, 92 a backslash, and 110, 117, 108, 108 is `null`.
+    for cell in range(total):
+        at, size = cells[2 * cell], cells[2 * cell + 1]
+        out[to] = 44 if place else 91
+        to += 1
+        if size < 0:
+            out[to], out[to + 1], out[to + 2], out[to + 3] = 110, 117, 108, 108
+            to += 4
+        elif starred[place]:
+            out[to], out[to + 1], out[to + 2], out[to + 3], out[to + 4] = 34, 42, 42, 42, 34
+            to += 5
+        else:
+            # A short cell is copied, unless it proves to have a byte that JSON escapes.
+            done = 0
+            while done < size <= 64:
+                byte = source[at + done]
+                if byte < 32 or byte == 34 or byte == 92:
+                    break
+                done += 1
+                out[to + done] = byte
+            if done == size:
+                out[to], out[to + size + 1] = 34, 34
+                to += size + 2
+            else:
+                value = data[at : at + size]
+                if is_mysql and 0 in value:
+                    return None
+                pieces += (lines[:to], orjson.dumps(value.decode("utf-8", "replace")))
+                to = 0
+        place += 1
+        if place == count:
+            out[to], out[to + 1], place = 93, 10, 0
+            to += 2
+    text = b"".join([*pieces, memoryview(lines)[:to]])
+    # A quote ends each cell, so bad UTF-8 is replaced as it would be in the cell alone.
+    return text if text.isascii() else text.decode("utf-8", "replace").encode()
+
+
+@cython.locals(source=cython.uchar[::1], cells=cython.int[::1], out=cython.uchar[::1])  # type: ignore[misc]
+@cython.locals(others=cython.uchar[::1], sizes=cython.int[::1])  # type: ignore[misc]
+def _shown(data: bytearray, index: _Numbers, written: list[bytes], is_mysql: cython.bint) -> memoryview:
+    """The rows for the wire. `written` has what replaces each column's values, with its length, or nothing."""
+    count: cython.Py_ssize_t = len(written)
+    rows: cython.Py_ssize_t = len(index) // (2 * count)
+    widest: cython.Py_ssize_t = max(map(len, written))
+    shown = bytearray(len(data) + rows * (4 + count * widest))
+    source = data
+    cells = index
+    out = shown
+    others = bytearray(b"".join([each.ljust(widest) for each in written]) + b" ")
+    sizes = array("i", map(len, written))
+    cell: cython.Py_ssize_t = 0
+    to: cython.Py_ssize_t = 0
+    # The input has been copied or replaced up to `done`, and the latest cell ends at `end`.
+    done: cython.Py_ssize_t = 0
+    end: cython.Py_ssize_t = 0
+    _row: cython.Py_ssize_t
+    head: cython.Py_ssize_t
+    place: cython.Py_ssize_t
+    start: cython.Py_ssize_t
+    size: cython.Py_ssize_t
+    at: cython.Py_ssize_t
+    for _row in range(rows):
+        head = to
+        if is_mysql:
+            to += 4
+        else:
+            end += 7
+        for place in range(count):
+            start, end, size = end, cells[cell], cells[cell + 1]
+            cell += 2
+            if size < 0:
+                continue
+            end += size
+            if sizes[place]:
+                if done < start:
+                    out[to : to + start - done] = source[done:start]
+                    to += start - done
+                for at in range(sizes[place]):
+                    out[to + at] = others[place * widest + at]
+                to += sizes[place]
+                done = end
+        if done < end:
+            out[to : to + end - done] = source[done:end]
+            to += end - done
+            done = end
+        if is_mysql:
+            size = to - head - 4
+            out[head], out[head + 1], out[head + 2] = size & 0xFF, size >> 8 & 0xFF, size >> 16
+        else:
+            size = to - head - 1
+            out[head + 1], out[head + 2], out[head + 3], out[head + 4] = 0, size >> 16, size >> 8 & 0xFF, size & 0xFF
+    return memoryview(shown)[:to]
 
 
 def _written(cell: bytes | None, is_mysql: bool) -> bytes:

@@ -72,6 +72,18 @@ def numbered(payloads: Sequence[bytes], number: cython.int) -> bytes:
     return bytes(out)
 
 
+def renumber(packets: bytearray, number: cython.int) -> int:
+    """Numbers whole packets in place. Returns the number that is due after them."""
+    at: cython.Py_ssize_t = 0
+    size: cython.Py_ssize_t
+    while at < len(packets):
+        size = packets[at + 2]
+        size = (size << 8 | packets[at + 1]) << 8 | packets[at]
+        packets[at + 3] = number
+        at, number = at + 4 + size, (number + 1) & 0xFF
+    return number
+
+
 def read_columns(rows: Sequence[bytes], widths: list[int], binary: cython.bint) -> list[Sequence[bytes | None]]:
     """The cells of rows, column by column. In the text protocol every width is `COUNTED`."""
     count: cython.Py_ssize_t = len(widths)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed, Stream
+from protocols.database.rewriting import Packets
 from protocols.mysql import framing
 from protocols.mysql.framing import FULL
 from protocols.mysql.framing import length as length
@@ -122,7 +123,10 @@ class PacketStream:
             self.number = (self.number + 1) % 256
 
     def send_rows(self, rows: list[bytes]) -> None:
-        if sum(map(len, rows)) > large.LARGE:
+        if rows and isinstance(rows[0], Packets):
+            self.number = framing.renumber(packets := bytearray(rows[0]), self.number)
+            self._outgoing.append(cast(bytes, packets))
+        elif sum(map(len, rows)) > large.LARGE:
             for row in rows:
                 self.send(row)
         else:

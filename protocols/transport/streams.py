@@ -155,7 +155,7 @@ class SocketStream(asyncio.Protocol):
             except asyncio.CancelledError:
                 self._readers = [each for each in self._readers if each is not reader]
                 raise
-        data = bytes(buffer[: self.chunk])
+        data = bytes(buffer if len(buffer) <= self.chunk else memoryview(buffer)[: self.chunk])
         del buffer[: self.chunk]
         self._yields = bool(buffer)
         if self._paused and not self._buffer and not self._socket.is_closing():

@@ -4,6 +4,7 @@ import hashlib
 import random
 
 from bastion.audit.subjects import HashedSubjects, SubjectCollector, SubjectHasher
+from protocols.transport.packed import BETWEEN, NULL, PackedCells
 from tests.harness.compiled import both_forms, outcome
 
 
@@ -45,3 +46,15 @@ def test_hashes_from_a_thread_are_those_of_the_loop():
     for part in hashed.parts:
         indirect.add_hashes(*part)
     assert len(direct) == 1501 and indirect.take() == direct.take()
+
+
+def test_a_column_is_hashed_as_its_values_are_one_by_one():
+    dice, hasher = random.Random(3), SubjectHasher(b"key")
+    odd = [None, b"", b"--", b"0", b" A@b.c", b"7", b"a@B", b"9" * 320, b"9" * 321, b"-" * 320 + b"1"]
+    for _ in range(300):
+        usual = dice.choice([b"Ana%d@b.com", b"00%d.1-2", b"Key %d"])
+        cells = [dice.choice(odd) if dice.random() < 0.1 else usual % row for row in range(12)]
+        sizes = [-1 if cell is None else len(cell) for cell in cells]
+        packed = PackedCells(BETWEEN.join(NULL if each is None else each for each in cells), 12, min(sizes), max(sizes))
+        hashes = b"".join(hasher(cell) for cell in cells if cell and len(cell) <= 320)
+        assert hasher.of_plain(packed) == hasher.of_plain(cells) == hashes

@@ -9,6 +9,7 @@ from protocols.contract import RowTemplate
 from protocols.mysql import framing as mysql
 from protocols.postgres import framing as postgres
 from protocols.postgres.wire import Framer
+from protocols.transport.packed import is_full
 from tests.harness.compiled import both_forms
 from tests.harness.tables import damaged, random_columns
 
@@ -34,7 +35,8 @@ def expected(columns, template, is_mysql):
         [None if cell is None else cell.decode(errors="replace") for cell in row] for row in zip(*stored, strict=True)
     )
     rows = written(shown, is_mysql)
-    return rows if is_mysql else [b"".join(rows)], b"".join(orjson.dumps(row) + b"\n" for row in texts), given
+    joined = b"".join(mysql.numbered([row], 0) for row in rows) if is_mysql else b"".join(rows)
+    return joined, b"".join(orjson.dumps(row) + b"\n" for row in texts), given
 
 
 @pytest.mark.parametrize("is_mysql", [False, True], ids=["PostgreSQL", "MySQL"])
@@ -49,7 +51,10 @@ def test_rows_come_out_as_if_they_had_been_split_and_joined(is_mysql):
         template = RowTemplate(replaced, starred, frozenset(at for at in places if dice.random() < 0.4))
         rows = written(columns, is_mysql)
         bad = damaged(dice, rows[0])
-        assert [form.rewrite(rows, template, is_mysql) for form in forms] == [expected(columns, template, is_mysql)] * 2
+        for form in forms:
+            shown, lines, cells = form.rewrite(rows, template, is_mysql)
+            assert (shown, lines, list(map(list, cells))) == expected(columns, template, is_mysql)
+            assert [is_full(each) for each in cells] == [all(each) for each in cells]
         assert forms[0].rewrite([bad], template, is_mysql) == forms[1].rewrite([bad], template, is_mysql)
         assert [forms[0].rewrite([row], template, is_mysql) for row in (rows[0][:-1], rows[0] + b"\0")] == [None] * 2
 
@@ -58,3 +63,18 @@ def test_rows_come_out_as_if_they_had_been_split_and_joined(is_mysql):
 def test_mysql_s_text_in_utf_16_is_left_to_the_codec(template):
     for form in both_forms("protocols.database.rewriting"):
         assert form.rewrite([b"\4\0a\0b"], template, True) is None
+
+
+@pytest.mark.parametrize("is_mysql", [False, True], ids=["PostgreSQL", "MySQL"])
+@pytest.mark.parametrize("cell", [b"\1", b"a\1b", b"a\0b"])
+def test_a_value_that_would_pass_for_a_null_or_for_two_is_left_to_the_codec(cell, is_mysql):
+    rows, template = written([[None, cell]], is_mysql), RowTemplate({}, [True], frozenset({0}))
+    for form in both_forms("protocols.database.rewriting"):
+        assert form.rewrite(rows, template, is_mysql) is None
+
+
+def test_packets_are_numbered_as_if_one_by_one():
+    payloads = [b"x" * size for size in (1, 70_000, 0, 300)] * 3
+    for form in both_forms("protocols.mysql.framing"):
+        packets = bytearray(b"".join(form.numbered([each], 0) for each in payloads))
+        assert (form.renumber(packets, 250), packets) == (6, form.numbered(payloads, 250))
