@@ -49,6 +49,8 @@ class SessionLifetime:
         self.held: list[Action] = []
         # As `Session.set_busy` last said.
         self._is_busy = False
+        # Whether it was ended by a change of the policy, so that no more of its results may leave.
+        self.is_withdrawn = False
         # What a database session has done. Its transaction may still have the locks and the changes.
         self.relied_on: set[Pair] = set()
         self._policy = policy
@@ -63,6 +65,9 @@ class SessionLifetime:
         self._warned: set[tuple[str, int]] = set()
 
     def touch(self) -> None:
+        """Notes that data is passing. A session that still awaits its turn after a reload is judged first."""
+        if self.is_outdated:
+            self.check_config()
         self._last_active = self._clock.monotonic()
 
     def set_busy(self, is_busy: bool) -> None:
@@ -114,7 +119,9 @@ class SessionLifetime:
 
     def check_config(self) -> None:
         """Call it when the files or the enrolled hosts have changed."""
+        was_open = not self.ended.done()
         self._reconsider(self._policy.active_grants, "the policy has changed and no longer allows this session")
+        self.is_withdrawn |= was_open and self.ended.done()
 
     def _reconsider(self, active: Mapping[str, ActiveGrant], reason: str) -> None:
         """The session goes on under the grants that are left, if they cover everything that is open."""

@@ -61,6 +61,7 @@ class ResultChecks:
         # Ends the action. It is None once the action has ended.
         self.abort: Callable[[Outcome], None] | None = None
         self.ended = lifetime.ended
+        self._lifetime = lifetime
         self._write_back = write_back
         self._health = recorder.health
         self._subjects_logged = self.clock.monotonic()
@@ -70,7 +71,10 @@ class ResultChecks:
         return self
 
     def __enter__(self) -> None:
-        if self.abort is None:
+        # Nothing leaves under files that have been replaced, although a reload judges sessions one at a time.
+        if self._lifetime.is_outdated:
+            self._lifetime.check_config()
+        if self.abort is None or self._lifetime.is_withdrawn:
             raise Refused(Code.ENDED, self.ended.result() if self.ended.done() else "the action is over")
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:

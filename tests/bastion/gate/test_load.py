@@ -7,20 +7,21 @@ from functools import partial
 
 import pytest
 
-from protocols.contract import Action, Code, Pair, Refused
+from protocols.contract import Action, Code, Column, Pair, Refused
 from recordings import statement_log
 from recordings.transcript import TranscriptLimits
 from tests.harness.history import History
 from tests.harness.inside import Inside, Screen
 
-GRANT = {"id": "data", "groups": ["engineering"], "targets": ["shop"], "logins": ["app"]}
+GRANT = {"id": "data", "groups": ["engineering"], "targets": ["shop", "host"], "logins": ["app"]}
 MASK = {"id": "new", "targets": ["shop"], "fields": {"orders.email": "email"}}
 RULE = {"id": "new", "targets": ["shop"], "when": {"verbs": ["select"]}, "then": "deny"}
 
 
 @pytest.fixture
 def core(inside, tmp_path):
-    with closing(Inside(tmp_path, {"targets": {"shop": inside.config["targets"]["shop"]}}, {"grant": [GRANT]})) as made:
+    targets = {"shop": inside.config["targets"]["shop"], "host": {"protocol": "ssh", "address": "127.0.0.1:1"}}
+    with closing(Inside(tmp_path, {"targets": targets}, {"grant": [GRANT]})) as made:
         yield made
 
 
@@ -35,6 +36,32 @@ def test_a_session_that_acts_before_its_turn_does_not_get_the_old_policy(core, c
     change_policy(core, **change)
     with pytest.raises(Refused, match=r"the policy changed|refused by rule new"):
         core.run(session.begin(Action((Pair("select", "public.orders"),), "select", "select"), Screen()))
+
+
+def test_output_that_flows_before_a_session_s_turn_gets_the_new_masks_or_stops(core):
+    session = core.admit(core.login(), "host")
+    stream = core.run(session.begin(Action((Pair("exec"),), "tail", "tail", recorded=True), Screen())).stream
+    assert core.run(stream.feed(b"ana@example.com\n")) == b"ana@example.com\n"
+    change_policy(core, mask=[{"id": "new", "targets": ["host"], "detect": ["email"]}])
+    assert b"ana@example.com" not in core.run(stream.feed(b"ana@example.com\n")) and not session.ended.done()
+    change_policy(core, grant=[])
+    with pytest.raises(Refused, match="no longer allows"):
+        core.run(stream.feed(b"more\n"))
+
+
+def test_rows_that_flow_before_a_session_s_turn_stop_at_a_new_mask(core):
+    session = core.admit(core.login(), "shop")
+    permit = core.run(session.begin(Action((Pair("select", "public.orders"),), "select", "select"), Screen()))
+    change_policy(core, mask=[MASK])
+    with pytest.raises(Refused, match="the policy changed"):
+        core.run(permit.table.feed([Column("email")], [[b"ana@example.com"]], 1, 15))
+
+
+def test_a_tunnel_that_carries_data_before_its_turn_is_judged(core):
+    session = core.admit(core.login(), "host")
+    change_policy(core, grant=[])
+    session.touch()
+    assert session.ended.done()
 
 
 def test_a_reload_judges_one_session_in_each_turn(core):
