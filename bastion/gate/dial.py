@@ -14,6 +14,7 @@ from bastion.identity.model import Identity
 from protocols.contract import Code, Refused, Upstream
 from protocols.registry.target import CredentialSource, Target
 from protocols.settings.secret import SecretError
+from protocols.transport.pacing import Turns
 
 
 class Dialler:
@@ -24,6 +25,7 @@ class Dialler:
         self._authorities = authorities
         self._secrets = secrets
         self._cached_tls = functools.lru_cache(64)(_tls_context)
+        self._turns = Turns()
 
     async def dial(
         self, name: str, target: Target, login: str, label: str, backdate: float, who: Identity | None = None
@@ -37,6 +39,8 @@ class Dialler:
         except (SecretError, asyncssh.KeyImportError, OSError) as error:
             whose = f"{login} on {name}" if login else name
             raise Refused(Code.SECRET, f"the bastion's secret for {whose} is unusable: {error}") from None
+        # One sync of the journal frees a whole burst of sessions, whose handshakes must not all fall in one turn.
+        await self._turns.wait()
         try:
             connection = await self._connect(target)
         except TargetUnreachable as error:

@@ -12,7 +12,6 @@ import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import cast
 
 from protocols.contract import Code, Refused
@@ -90,6 +89,9 @@ class _Source:
     # When any of them last spoke, and last logged in. In a burst each one is slow, although the whole moves on.
     heard: float = -math.inf
     entered: float = -math.inf
+    # Every second place that is taken from an idle one goes to the newest, who then need not outwait a whole flood.
+    evictions: int = 0
+    newest_is_next: bool = False
 
 
 class PendingLogin:
@@ -104,10 +106,14 @@ class PendingLogin:
         self.on_eviction: Callable[[Refused], None] = lambda refusal: None
         # Whether the next step is the client's. Time that the bastion takes is never held against it.
         self.awaits_client = False
-        self.start = partial(start, self)
+        self._start = start
         self.since = throttle.now()
         self.spoke = self.left = self._penalised = False
         self._throttle = throttle
+
+    def start(self) -> None:
+        self.since = self._throttle.now()
+        self._start(self)
 
     def heard(self) -> None:
         self.spoke = True
@@ -219,9 +225,8 @@ class Throttle:
         most = self.limits().pending_per_address
         return next((source for source in self._queued if len(source.holders) < most), None)
 
-    def _dequeue(self, source: _Source) -> PendingLogin:
-        login = source.queue.popleft()
-        login.since = self.now()
+    def _dequeue(self, source: _Source, *, newest: bool = False) -> PendingLogin:
+        login = source.queue.pop() if newest else source.queue.popleft()
         self.waiting -= 1
         if not source.queue:
             del self._queued[source]
@@ -230,7 +235,8 @@ class Throttle:
     def _advance(self) -> None:
         while self.held < self.limits().pending and (source := self._next()):
             self._queued[source] = self._queued.pop(source)
-            source.holders.add(login := self._dequeue(source))
+            source.holders.add(login := self._dequeue(source, newest=source.newest_is_next))
+            source.newest_is_next = False
             self.held += 1
             self.turns.call(login.start)
 
@@ -276,6 +282,8 @@ class Throttle:
                     other = self._next()
                     if not (source.queue or (other and len(other.holders) < len(source.holders))):
                         break
+                    source.evictions += 1
+                    source.newest_is_next = bool(source.queue) and source.evictions % 2 == 1
                     why = "too many connections are logging in, and this one was idle; try again shortly"
                     login.evict(Refused(Code.THROTTLED, why))
 

@@ -87,6 +87,25 @@ async def test_only_the_idle_are_evicted_and_only_for_someone_who_waits():
 
 
 @in_loop
+async def test_the_newest_does_not_outwait_a_flood_from_its_own_address_and_the_oldest_still_move():
+    port = Listener()
+    await port.arrive(A, 100)
+    port.throttle.arrive((A, 2), port.started.append)
+    await port.after(2.5)
+    assert [login.peer for login in port.started[4:]] == [(A, 2), (A, 1), (A, 1), (A, 1)]
+
+
+@in_loop
+async def test_the_wait_for_a_turn_is_not_held_against_a_client():
+    port = Listener(1, 1)
+    for _ in range(2):
+        port.throttle.arrive((A, 1), port._start)
+    port.now += 5
+    await port.after(0)
+    assert len(port.started) == 1 and not port.evicted
+
+
+@in_loop
 async def test_a_flood_cannot_evict_an_address_that_has_fewer_places():
     port = Listener()
     await port.arrive(B)
