@@ -146,8 +146,7 @@ class Health:
         if room.is_short and (not self.room.is_short or self.disk_full != was_full):
             # The sealer then deletes the segment, which may take megabytes.
             audit.journal.rotate()
-        if not room.is_short:
-            self.shares.clear()
+        self.shares.follow(room)
         if room.free < LOW_DISK_BYTES and not self._low:
             audit.alert(
                 {}, f"only {room.free >> 20} MB of disk are left for the journal and recordings", code="low-disk"

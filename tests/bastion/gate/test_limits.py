@@ -3,10 +3,12 @@
 import asyncio
 import multiprocessing
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from bastion.base.reserve import DiskRoom
+from bastion.gate.disk_shares import DiskShares
 from bastion.store.session_counts import SessionCounts
 from protocols.contract import Action, Code, Column, Outcome, Pair, Refused
 from tests.harness.inside import Inside, Screen
@@ -120,3 +122,13 @@ def test_on_a_short_disk_the_session_whose_events_fill_it_ends_alone(inside, log
     with pytest.raises(Refused, match="keep filling it; try again"):
         inside.admit(login, "host")
     inside.admit(inside.login("a bystander"), "host")
+
+
+@pytest.mark.parametrize(("loss", "allowed"), [(0, [True] * 4), (1, [True, False, False, False])])
+def test_shares_begin_afresh_only_on_a_disk_that_stays_level(loss, allowed):
+    now, taken = 0, []
+    shares = DiskShares(SimpleNamespace(monotonic=lambda: now))
+    for now in range(0, 2400, 600):
+        shares.follow(room := DiskRoom(free=80_000 - loss * now, reserved=0, reserve_size=0, margin=1 << 20))
+        taken.append(shares.take("ana", 6000, room.spare))
+    assert taken == allowed
