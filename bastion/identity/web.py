@@ -6,6 +6,7 @@ from typing import Any
 import httpx
 import orjson
 
+from bastion.base.http_stack import preload_http
 from protocols.contract import Code, Refused
 from protocols.settings.values import safe_url
 
@@ -24,6 +25,8 @@ class ProviderHttpClient:
         self._tls: ssl.SSLContext | None = None
 
     async def fetch(self, method: str, url: object, accept: str, **options: Any) -> tuple[int, bytes]:
+        if not self._tls:
+            await preload_http()
         try:
             self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context, cafile=self._ca_file)
         except OSError as error:

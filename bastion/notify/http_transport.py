@@ -9,6 +9,7 @@ from functools import partial
 import httpx
 
 from bastion.base.clock import Clock
+from bastion.base.http_stack import preload_http
 from bastion.config.notify import ReceiverSettings, proxy_url, receiver_url, signing_key
 from bastion.config.secret import Secrets
 from bastion.notify import webhook
@@ -51,6 +52,7 @@ class HttpTransport:
             signing = {"secret": receiver.secret, "old_secret": receiver.old_secret}
             keys = [await read_secret(secrets, key, secret, signing_key) for key, secret in signing.items() if secret]
             headers |= webhook.headers(message_id, self._clock.now(), content, keys)
+        await preload_http()
         return partial(self._send, url, proxy, headers, content)
 
     async def _send(

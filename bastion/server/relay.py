@@ -29,6 +29,7 @@ from protocols.contract import Handlers
 from protocols.registry.target import TokenHandler
 from protocols.settings.values import Endpoint
 from protocols.ssh.listener import SshListener
+from protocols.transport.pacing import preload
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
 from protocols.transport.throttle import LoginLimits, PendingLogin, Throttle
@@ -256,6 +257,7 @@ class Relay:
     async def activate(self, snapshot: ConfigSnapshot, log_policy: Callable[[], Awaitable[None]] | None = None) -> None:
         """Puts a snapshot in force. Whatever can fail is done first."""
         await asyncio.to_thread(lambda: (snapshot.redactor, snapshot.target_index, snapshot.policy.index))
+        await preload({name for target in snapshot.settings.targets.values() for name in target.late_imports})
         await self._services.inventory.prepare(snapshot.settings)
         await self._services.drift.prepare(snapshot)
         tls = await asyncio.to_thread(self._load_tls, snapshot)

@@ -83,6 +83,8 @@ class Target(Labelled):
     client: ClassVar[tuple[str, ...]] = ()
     # Whether it has `list_tables`.
     has_tables: ClassVar[bool] = False
+    # Slow modules that its handler imports on first use. A relay loads them once it has such a target.
+    late_imports: ClassVar[tuple[str, ...]] = ()
 
     protocol: str
     # With it, the target's address means something only in that connector's network.

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar
+from importlib import import_module
 from itertools import islice
 from threading import Event
 from time import perf_counter
@@ -77,6 +78,12 @@ def stop_if_cancelled() -> None:
 async def offload(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work`, in a thread if the `size` bytes that it works on are many."""
     return await in_thread(work, *args) if size > LARGE else work(*args)
+
+
+async def preload(modules: Iterable[str]) -> None:
+    """Imports, in a thread, what would otherwise be imported on the loop when it is first used."""
+    for name in modules:
+        await asyncio.to_thread(import_module, name)
 
 
 class _Overdue(BaseException):

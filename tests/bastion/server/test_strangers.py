@@ -1,5 +1,7 @@
 """Pools and floods on the token listeners, beside a colleague at the same address."""
 
+import os
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,6 +12,16 @@ import pytest
 
 from tests.harness.https import https_listener, trusting, url_of
 from tests.harness.postgres import by_listener, listener, listener_port, token
+
+IMPORT_PROBE = """
+import asyncio, sys
+
+def note(event, arguments):
+    if event == "import" and asyncio._get_running_loop():
+        print("on the loop:", arguments[0], file=sys.stderr, flush=True)
+
+sys.addaudithook(note)
+"""
 
 
 @pytest.fixture
@@ -52,3 +64,20 @@ def test_idle_strangers_give_way_and_are_told_in_the_listener_s_protocol(bastion
         ]
         assert attempt(good) == "in"
         assert b"C53300\0Mbastion: too many connections are logging in" in idle[0].recv(999)
+
+
+@pytest.mark.slow
+def test_the_first_login_and_the_first_binary_result_import_nothing_slow_on_the_loop(start_bastion, postgres, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(IMPORT_PROBE)
+    grant = {"id": "all", "users": ["ana"], "targets": ["shop"], "logins": ["app"]}
+    mask = {"id": "born", "targets": ["shop"], "fields": {"people.born": "born"}}
+    database = postgres.database("create table people as select 1 as id, date '1990-01-02' as born")
+    config = listener() | {"targets": {"shop": database.target("app")}}
+    bastion = start_bastion(config, {"grant": [grant], "mask": [mask]}, serve=False)
+    bastion.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(tmp_path), bastion.env.get("PYTHONPATH"))))
+    bastion.start()
+    before = len(bastion.log)
+    with psycopg.connect(by_listener(bastion, "shop", token(bastion.user("ana"), "shop"))) as connection:
+        assert connection.execute("select * from people", binary=True).fetchone()[0] == 1
+    assert "on the loop: " in bastion.log[:before]
+    assert not re.findall(r"on the loop: (?!encodings\.)(\S+)", bastion.log[before:])
