@@ -80,8 +80,17 @@ class Daemon:
         return self.process.wait(DEADLINE)
 
     def kill(self):
-        """SIGKILL for the process and all its descendants."""
-        for member in self.family():
+        """SIGKILL for the process and all its descendants. It returns once they have all closed their files."""
+        family = self.family()
+        for member in family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         self.process.wait(DEADLINE)
+        until(lambda: all(map(_has_exited, family)), "the descendants to exit")
+
+
+def _has_exited(process):
+    try:
+        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1)
+    except psutil.NoSuchProcess:
+        return True

@@ -54,6 +54,21 @@ def test_a_job_runs_only_a_little_ahead_of_its_client_and_ends_with_it(started):
     assert started[0].sent < 16 and started[0].closed
 
 
+def test_output_whose_reader_dies_does_not_end_as_if_whole(started):
+    async def cut():
+        raise asyncio.IncompleteReadError(b"", 8)
+
+    async def run():
+        output = ProcessJobs(SimpleNamespace(written=None)).stream("ana", iter)
+        await anext(output)
+        started[0].receive = cut
+        with pytest.raises(Refused, match="the process that reads the log and recordings failed"):
+            async for _ in output:
+                pass
+
+    asyncio.run(run())
+
+
 def test_users_take_turns_and_a_stalled_job_gives_way(started, monkeypatch):
     async def run():
         jobs = ProcessJobs(SimpleNamespace(written=None))

@@ -1,5 +1,6 @@
 """A recorder with no room stops sessions; an emulator that raises, or a limit on size, does not."""
 
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from tests.harness.waiting import until
 @pytest.fixture(scope="module")
 def bastion(start_module_bastion, sshd):
     server = start_module_bastion({"targets": {"web-1": {"record": "1KB"}}}, serve=False)
-    server.env |= {"PYTHONPATH": str(Path(__file__).parent / "faults"), "DISK_FULL": str(server.folder / "full")}
+    path = filter(None, (str(Path(__file__).parent / "faults"), server.env.get("PYTHONPATH")))
+    server.env |= {"PYTHONPATH": os.pathsep.join(path), "DISK_FULL": str(server.folder / "full")}
     sshd.trust(server.local("ca", "show", "targets"))
     server.start()
     server.auditor = server.user("rita")
@@ -59,6 +61,8 @@ def test_an_emulator_that_raises_costs_only_a_gap_in_the_transcript(bastion, rou
     assert terminal.wait() == 0
     session = ended(bastion, mark)
     assert r"up\u001bM" in bastion.audit("replay", session, "--cast")
+    # Until the keeper has made the transcript, a replay gives plain lines.
+    bastion.event("transcript", session=session)
     transcript = bastion.audit("replay", session, "--text")
     assert "[gap" in transcript and "AFTER42" in transcript
 
