@@ -25,6 +25,8 @@ from bastion.masking.wrapped_cells import RULES, with_wrapped_cells
 # Where a value starts and ends, and its kind.
 Found = tuple[int, int, str]
 _SHORT = 2048
+# The pieces of a secret are joined until it is longer than this, so that one which never ends holds nothing back.
+_LONGEST_JOINED = 64 << 10
 
 
 class Masker:
@@ -111,13 +113,19 @@ class Masker:
         if not self._sources:
             return
         tracker, given = self._tracker(terminal=False), 0
+        # A secret is found as far as it has come, so at these offsets the end of a slice may have cut one in two.
+        cuts: set[int] = set()
         pieces = chain.from_iterable(map(Slicer(tracker).slices, slices))
         for data, final in chain(((each, False) for each in pieces), [(b"", True)]):
             tracker.read(data, lambda: None, final=final)
             found = tracker.taken.distinct()
+            found = _joined([each for each in found if each[0] >= given], cuts) if cuts else found
+            cuts = {cut for cut in cuts if cut > given}
+            cuts.update([end for _, end, kind in found if kind == "secret"][-1:])
             certain = tracker.end if final else tracker.certain(tracker.kinds)
-            # A value that ends past what is certain may yet be merged with another.
-            limit = max(given, min([certain, *(start for start, end, _ in found if end > certain)]))
+            # A value that reaches what is not certain may yet go on, or be merged with another.
+            unsure = (start for start, end, _ in found if end >= certain and not final)
+            limit = max(given, min([certain, *unsure]))
             yield [each for each in found if given <= each[0] < limit]
             tracker.taken.forget(given := limit)
 
@@ -160,6 +168,20 @@ class FakingMasker(Masker):
         if not self.fakes([kind]):
             return super().field(kind, value)
         return value if self._styles.is_allowed(kind, value) else self.stand_ins.text(kind, value)
+
+
+def _joined(found: list[Found], cuts: Collection[int]) -> list[Found]:
+    """Makes one value of the pieces of a secret that touch at a cut."""
+    joined: list[Found] = []
+    latest = -1
+    for start, end, kind in found:
+        if kind == "secret":
+            if latest >= 0 and start in cuts and joined[latest][1] == start <= joined[latest][0] + _LONGEST_JOINED:
+                joined[latest] = joined[latest][0], end, kind
+                continue
+            latest = len(joined)
+        joined.append((start, end, kind))
+    return joined
 
 
 def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]]:

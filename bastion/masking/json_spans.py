@@ -14,6 +14,8 @@ from bastion.masking.json_writer import clipped
 LONGEST_STYLED = 64 << 10
 _SLICE = 4096
 _BATCH = 256
+# A fingerprint reads no further than this from a mask, and counts no more stars.
+_NEIGHBOUR = 200
 
 
 class PackedSpans:
@@ -102,7 +104,7 @@ def masking(
             latest = latest[0] + clear, latest[1] + shown
             if len(latest[0]) >= _SLICE // 4:
                 _note(note, earlier, latest)
-                earlier, latest = latest, (b"", b"")
+                earlier, latest = _carried(earlier, latest), (b"", b"")
         yield 50 + (len(clear) // 64 if clear == shown else len(clear) * cost)
     if note:
         _note(note, earlier, latest)
@@ -112,6 +114,14 @@ def masking(
 def _note(note: Callable[[bytes, bytes], None], earlier: tuple[bytes, bytes], latest: tuple[bytes, bytes]) -> None:
     if (clear := earlier[0] + latest[0]) != (shown := earlier[1] + latest[1]):
         note(clear, shown)
+
+
+def _carried(earlier: tuple[bytes, bytes], latest: tuple[bytes, bytes]) -> tuple[bytes, bytes]:
+    """What is noted again with the next part. A mask is known by both its neighbours, however long it is."""
+    if earlier[1].endswith(b"*" * _NEIGHBOUR) and not latest[1].strip(b"*"):
+        return earlier
+    before = earlier[1][-_NEIGHBOUR:].rpartition(b"*")[2]
+    return before + latest[0], before + latest[1]
 
 
 def _masked_slices(masker: Masker, text: bytes, spans: Iterable[Found], size: int) -> Iterator[tuple[bytes, bytes]]:

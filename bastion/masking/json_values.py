@@ -20,6 +20,8 @@ from bastion.masking.styles import HIDDEN
 
 _HIDDEN = HIDDEN.encode()
 _ESCAPED_AT_ONCE = 16 << 10
+# How often each kind and text was found.
+_Counts = Counter[tuple[str, bytes]]
 
 
 class PathStates:
@@ -155,8 +157,12 @@ class ValueMasker:
         for batch in batches(spans):
             tally.add(0, ((span[2], _text_of(value.text, span)) for span in batch))
             yield 4 * len(batch)
+        # In a long text, the values that were found in it, and the stand-ins that were made for them.
+        made = _Tally(len(value.text))
         while tally.shards:
             outside, inside = tally.shards.popitem()[1]
+            if len(value.text) > LONGEST_STYLED and masker.fakes(masker.plan.faked):
+                yield from self._note_stand_ins(made, outside, inside)
             elements = (outside | inside).elements()
             while found := list(islice(elements, 256)):
                 for kind, each in found:
@@ -165,19 +171,30 @@ class ValueMasker:
         shown, stored = (copy.getvalue() for copy in copies)
         rest = yield from finding(masker, shown)
         if masker.fakes(masker.plan.faked):
-            rest = yield from self._without_stand_ins(value, shown, rest)
+            rest = yield from self._without_stand_ins(value, shown, rest, made)
         shown = yield from masking(masker, shown, rest, self._noter(path))
         stored = yield from masking(self._stored, stored, (yield from finding(masker, stored)))
         yield from self._write(text, value, None if shown == value.text else shown, stored)
         return True
 
-    def _without_stand_ins(self, value: Value, shown: bytes, spans: Collection[Found]) -> Steps[Collection[Found]]:
+    def _note_stand_ins(self, made: "_Tally", outside: _Counts, inside: _Counts) -> Steps[None]:
+        for kind, text in outside | inside:
+            made.add(0, [("", text)])
+            if is_faked := (kind, text) in inside and self._masker.fakes([kind]):
+                made.add(1, [("", self._masker.field(kind, text.decode(errors="replace")).encode())])
+            yield 4 + is_faked * (200 + 16 * len(text))
+
+    def _without_stand_ins(
+        self, value: Value, shown: bytes, spans: Collection[Found], made: "_Tally"
+    ) -> Steps[Collection[Found]]:
         """A stand-in is found as a real value is, and must not be replaced again. A long text is not searched."""
 
         def is_real(span: Found) -> bool:
             if not self._masker.fakes([span[2]]):
                 return True
-            if real := len(value.text) > LONGEST_STYLED or shown[span[0] : span[1]] in value.text:
+            text = shown[span[0] : span[1]]
+            is_long = len(value.text) > LONGEST_STYLED
+            if real := (made.has(0, ("", text)) or not made.has(1, ("", text))) if is_long else text in value.text:
                 self.writer.piece.faked.add(value.state.key)
             return real
 
@@ -212,13 +229,14 @@ class _Tally:
 
     def __init__(self, size: int) -> None:
         self._count = size // (8 << 10) + 1 if size > LONGEST_STYLED else 1
-        self.shards: defaultdict[int, tuple[Counter[tuple[str, bytes]], ...]] = defaultdict(
-            lambda: (Counter(), Counter())
-        )
+        self.shards: defaultdict[int, tuple[_Counts, ...]] = defaultdict(lambda: (Counter(), Counter()))
 
     def add(self, side: int, values: Iterable[tuple[str, bytes]]) -> None:
         for value in values:
             self.shards[hash(value) % self._count][side][value] += 1
+
+    def has(self, side: int, value: tuple[str, bytes]) -> bool:
+        return value in self.shards[hash(value) % self._count][side]
 
 
 def _text_of(text: bytes, span: Found) -> bytes:

@@ -7,8 +7,11 @@ from itertools import pairwise
 import pytest
 
 from bastion.masking import Engine, MaskPlan, json_stream
+from bastion.masking.fingerprints import SentText, ShownMasks
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_piece import JsonPiece
+from bastion.masking.json_spans import masking
+from bastion.masking.json_strings import finished
 from bastion.masking.scanner import Scanner
 from protocols.contract import FieldMasks, JsonLayout, Malformed
 
@@ -125,3 +128,38 @@ def test_the_pieces_have_their_values_in_the_order_of_the_records(seed):
     ]
     assert numbers == [number for number, each in enumerate(records, 2) for key in each if key not in ("c", "number")]
     assert JsonPiece.joined(pieces).shown == data.replace(b"Ana", b"***").replace(CPF.encode(), STARS.encode())
+
+
+def shown_by(plan, document):
+    masker = Engine(plan).masker(plan, b"key")
+    paths = KeyPaths(FieldMasks((("*.name", "name"),)), JsonLayout())
+    stream = json_stream.JsonStream(masker.faking or masker, masker.redactor, paths)
+    piece = stream.feed(json.dumps(document).encode(), last=True)
+    return json.loads(piece.shown), piece.counts
+
+
+def test_a_secret_that_a_slice_ends_in_keeps_its_tokens_and_its_count():
+    plan = MaskPlan(frozenset({"secret"}), styles=frozenset({("secret", "token")}))
+    line = "-----BEGIN RSA PRIVATE KEY-----\\n" + "MIIEowIBAAKCAQEAx7Qp1sVb9kLmN3oP5qR7sT9uV1wX3yZ5\\n" * 30
+    text = line + "-----END RSA PRIVATE KEY-----\n"
+    (shown, many), counts = shown_by(plan, [text, text * 30])
+    assert (many, counts.total()) == (shown * 30, 31 * shown.count("secret_"))
+
+
+def test_a_value_has_the_same_stand_in_in_a_long_result_of_a_tool():
+    plan = MaskPlan(frozenset({"cpf"}), styles=frozenset({("cpf", "fake")}))
+    record = {"note": f"{CPF} {'word ' * 200}"}
+    (short, long), _ = shown_by(plan, [json.dumps([record]), json.dumps([record] * 80) + f" {CPF}"])
+    [faked] = json.loads(short)
+    assert faked != record
+    assert long == f"{json.dumps([faked] * 80)} {faked['note'].split()[0]}"
+
+
+@pytest.mark.parametrize("size", [3000, 70_000])
+def test_a_long_mask_is_known_by_its_signs_when_the_word_beside_it_is_edited(size):
+    plan = MaskPlan(frozenset({"cpf"}))
+    masker, shown = Engine(plan).masker(plan), ShownMasks()
+    text = b"%bsee (%b)%b" % (b"\n" * 5000, b"x" * size, b"\n" * 5000)
+    spans = [(5005, 5005 + size, "cpf")]
+    masked = finished(masking(masker, text, spans, lambda *parts: shown.value(["note"], *parts)))
+    assert shown.take()[1] & {each for each, _ in SentText(masked.replace(b"see", b"saw")).fingerprints([b"200"])}
