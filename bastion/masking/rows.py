@@ -1,3 +1,4 @@
+import contextlib
 import io
 import re
 from collections import Counter
@@ -5,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from functools import cache, partial
 
-from bastion.masking import cell_spans
+from bastion.masking import cell_spans, json_cells
 from bastion.masking.cell_spans import Spans, has_key
 from bastion.masking.column_plans import (
     CONSTANTS,
@@ -233,6 +234,7 @@ class RowMasker:
     def _changes(self, column: Column, cells: Cells, spans: Spans) -> _Changes:
         changed: _Changes = {}
         texts: dict[bytes, bytes] = {}
+        documents: dict[int, bytes] = {}
         masker, names = faking(self._masker, column) or self._masker, names_of(column)
         for row in range(len(cells)) if column.form == "json" or column.paths else spans:
             cell, found = cells[row], spans.get(row, ())
@@ -240,7 +242,7 @@ class RowMasker:
                 continue
             # MariaDB and COPY give JSON as text, and people keep it in text columns.
             if column.form == "json" or (column.form == "text" and _reads_as_json(column, cell)):
-                changed[row] = self._json(column, cell, found)
+                documents[row] = cell
                 continue
             self._count(column, len(cell), found)
             kinds = frozenset(span[2] for span in found)
@@ -263,6 +265,26 @@ class RowMasker:
                 texts[shown] = cell
         if texts:
             self._fingerprints.value(names, b"\n".join(texts.values()), b"\n".join(texts))
+        return changed | self._documents(column, documents, spans) if documents else changed
+
+    def _documents(self, column: Column, cells: dict[int, bytes], spans: Spans) -> _Changes:
+        changed: _Changes = {}
+        # A field's counts and a stand-in's fingerprints go by the cell.
+        for some in () if column.kinds or self._masker.faking else json_cells.joined(cells, spans):
+            with contextlib.suppress(Malformed):
+                shown, stored = self._json(column, some.text, some.found)
+                lines = zip(shown.split(b"\n"), stored.split(b"\n"), strict=True)
+                changed.update(zip(some.rows, lines, strict=True))
+        for row in (row for row in cells if row not in changed):
+            found = spans.get(row, ())
+            try:
+                changed[row] = self._json(column, cells[row], found)
+            except Malformed:
+                # It is nested too deeply to follow, or has too long a value, so none of it is shown.
+                self._fingerprints.field(names_of(column), WHOLE_FIELD)
+                kinds = {kind for _, kind in column.paths}.union(span[2] for span in found)
+                self._tally(kinds - self._masker.plan.reveal, 1)
+                changed[row] = JSON_STARS, JSON_STARS
         return changed
 
     def _count(self, column: Column, size: int, found: Iterable[Found]) -> None:
@@ -293,20 +315,13 @@ class RowMasker:
         stream = JsonStream(faking(self._masker, column) or self._masker, self._stored, self._paths[column])
         shown, stored, names = io.BytesIO(), io.BytesIO(), names_of(column)
         counts, faked, is_nulled = Counter[str](), set[bytes](), False
-        try:
-            for piece in _pieces(stream, cell, found) if _is_long(cell) else [stream.whole(cell, found)]:
-                shown.write(piece.shown)
-                stored.write(piece.stored)
-                counts.update(piece.counts)
-                self._fingerprints.document(piece, names)
-                faked.update(piece.faked if len(faked) < _MOST_KEYS else ())
-                is_nulled = is_nulled or bool(piece.nulled)
-        except Malformed:
-            # It is nested too deeply to follow, or has too long a value, so none of it is shown.
-            self._fingerprints.field(names, WHOLE_FIELD)
-            kinds = {kind for _, kind in column.paths}.union(span[2] for span in found)
-            self._tally(kinds - self._masker.plan.reveal, 1)
-            return JSON_STARS, JSON_STARS
+        for piece in _pieces(stream, cell, found) if _is_long(cell) else [stream.whole(cell, found)]:
+            shown.write(piece.shown)
+            stored.write(piece.stored)
+            counts.update(piece.counts)
+            self._fingerprints.document(piece, names)
+            faked.update(piece.faked if len(faked) < _MOST_KEYS else ())
+            is_nulled = is_nulled or bool(piece.nulled)
         self._add(column, counts)
         if faked:
             self._note_stand_in(column, shown.getvalue(), cell, faked)

@@ -15,10 +15,11 @@ import pytest
 from bastion.audit.subjects import SubjectCollector, SubjectHasher
 from bastion.gate import row_recorder
 from bastion.gate.row_recorder import RowRecorder
-from bastion.masking import cell_spans, json_parts
+from bastion.masking import cell_spans, json_cells, json_parts
 from bastion.masking.engine import Masker
 from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.json_spans import LONGEST_STYLED
+from bastion.masking.json_stream import JsonStream
 from bastion.masking.plan import MaskPlan
 from protocols.contract import Action, Column, ValueType
 from protocols.database.rewriting import rewrite
@@ -178,3 +179,29 @@ def test_an_error_that_is_too_long_to_mask_gives_only_its_size():
         b"M": f"(a text of {LARGE + 1} bytes)",
         b"H": "a hint",
     }
+
+
+@pytest.mark.parametrize("style", ["redact", "token", "partial"])
+def test_json_cells_come_to_the_same_together_as_one_by_one(engine, monkeypatch, style):
+    dice, sizes, whole = random.Random(3), [], JsonStream.whole
+    monkeypatch.setattr(JsonStream, "whole", lambda self, *given: sizes.append(given[0]) or whole(self, *given))
+    values = ["ana@example.com", "529.982.247-25", 52998224725, "cpf", "a\nb", 'é"', None, '{"n": "b@example.com"}', []]
+    odd = [b'{"n": "ana@example.com', b'"ana@example.com"', b'{"n":\n"x"}', b" [1] ", b"[" * 900 + b"]" * 900, None]
+
+    def cell():
+        document = {key: dice.choice(values) for key in dice.sample(["n", "cpf", "note", "bo@example.com"], 2)}
+        return json.dumps(dice.choice([document, [document]]), ensure_ascii=dice.random() < 0.5).encode()
+
+    for _ in range(12):
+        styles, reveal = frozenset((kind, style) for kind in PLAN.detect), dice.choice([frozenset(), EMAIL])
+        masker = engine.masker(replace(PLAN, styles=styles, reveal=reveal))
+        paths, form = dice.choice([(), ((("n",), "name"),)]), dice.choice(["json", "text"])
+        columns = [Column("doc", paths=paths, form=form, judged_by=None)]
+        cells = [[dice.choice(odd) if dice.random() < 0.1 else cell() for _ in range(15)]]
+        together, apart = Checks(masker, watched=["email"]), Checks(masker, watched=["email"])
+        shown = together.feed(columns, cells)
+        with monkeypatch.context() as patch:
+            patch.setattr(json_cells, "_LONGEST_CELL", 0)
+            assert apart.feed(columns, cells) == shown
+        assert apart.evidence() == together.evidence()
+    assert max(each.count(b"\n") for each in sizes) > 5
