@@ -4,7 +4,9 @@ import java.sql.*;
 public class Jdbc {
     public static void main(String[] words) throws Exception {
         for (int i = 1; i < words.length; i++) {
-            if (words[0].equals("tour")) tour(words[i]); else samples(words[i]);
+            if (words[0].equals("tour")) tour(words[i]);
+            else if (words[0].equals("repeat")) repeat(words[i]);
+            else samples(words[i]);
             System.out.print("\f");
         }
     }
@@ -24,6 +26,31 @@ public class Jdbc {
         for (String threshold : new String[] {"0", "-1"}) {
             try (Connection db = DriverManager.getConnection(url + "&prepareThreshold=" + threshold)) {
                 print(db.prepareStatement("select * from samples").executeQuery(), 1);
+            }
+        }
+    }
+
+    /** Every tenth insert breaks a constraint, after which a transaction goes back to its savepoint. */
+    static void repeat(String url) throws SQLException {
+        try (Connection db = DriverManager.getConnection(url)) {
+            PreparedStatement insert = db.prepareStatement("insert into visits values (?)");
+            PreparedStatement read = db.prepareStatement("select name from customers where id = ?");
+            for (int i = 0; i < 200; i++) {
+                db.setAutoCommit(i < 100);
+                read.setInt(1, 1);
+                print(read.executeQuery(), 1);
+                insert.setInt(1, i);
+                insert.executeUpdate();
+                if (i % 10 == 0) {
+                    Savepoint before = i < 100 ? null : db.setSavepoint();
+                    try {
+                        insert.executeUpdate();
+                    } catch (SQLException error) {
+                        System.out.println(error.getSQLState());
+                        if (before != null) db.rollback(before);
+                    }
+                }
+                if (i >= 100 && i % 3 == 1) db.commit();
             }
         }
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import Counter
 
 import asyncpg
 import psycopg
@@ -25,6 +26,7 @@ from tests.harness.postgres_raw import (
     query,
 )
 from tests.harness.samples import NAME
+from tests.protocols.postgres.programs import jdbc
 
 # After so many runs, a statement goes in one flight.
 RUNS = 7
@@ -277,14 +279,41 @@ def test_a_plan_does_not_outlast_its_policy(start_bastion, shop, schema):
             ana.execute(sql, [1], prepare=True)
 
 
-@pytest.mark.slow
-def test_drivers_lose_and_repeat_nothing_while_checks_keep_failing(dsn_of, shop, schema, failures, background):
-    dsn, insert, done = dsn_of("ana", "shop"), f"insert into {schema}.visits values", threading.Event()
+def test_a_masked_key_does_not_take_the_plan_of_a_plain_one(connect):
+    ana, sql = connect("ana", "shop"), "update customers set (note, seen) = (profile ->> '{}', null) returning note"
+    with ana.transaction(force_rollback=True):
+        assert sorted(ana.execute(sql.format("plan"))) == [("free",), ("gold",)]
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="masked as name"):
+            ana.execute(sql.format("mother"))
+
+
+@pytest.fixture
+def outdating(shop, schema, background):
+    """Checks keep failing for as long as the test runs."""
+    done = threading.Event()
 
     def outdate():
         with shop.connect() as connection:
             while not done.wait(0.05):
                 connection.execute(f"analyze {schema}.customers; create schema {schema}_new; drop schema {schema}_new")
+
+    running = background(outdate)
+    yield
+    done.set()
+    running.result()
+
+
+@pytest.mark.slow
+def test_pgjdbc_loses_and_repeats_nothing_while_checks_keep_failing(dsn_of, shop, schema, failures, outdating):
+    [said] = jdbc("repeat", dsn_of("ana", "shop", options=f"-csearch_path={schema}"))
+    assert Counter(said.split()) == {"***|": 200, "23505": 20}
+    assert shop.run(f"select n from {schema}.visits order by n") == [(number,) for number in range(200)]
+    assert failures() > 0
+
+
+@pytest.mark.slow
+def test_drivers_lose_and_repeat_nothing_while_checks_keep_failing(dsn_of, shop, schema, failures, outdating):
+    dsn, insert = dsn_of("ana", "shop"), f"insert into {schema}.visits values"
 
     def by_psycopg(first, **options):
         with psycopg.connect(dsn, **options) as connection:
@@ -302,14 +331,9 @@ def test_drivers_lose_and_repeat_nothing_while_checks_keep_failing(dsn_of, shop,
                 assert await connection.fetchval(f"select name from {schema}.customers where id = $1", 2) == "***"
         await connection.close()
 
-    outdating = background(outdate)
-    try:
-        by_psycopg(0)
-        by_psycopg(200, autocommit=True)
-        asyncio.run(by_asyncpg(400))
-    finally:
-        done.set()
-    outdating.result()
+    by_psycopg(0)
+    by_psycopg(200, autocommit=True)
+    asyncio.run(by_asyncpg(400))
     assert shop.run(f"select n from {schema}.visits order by n") == [(number,) for number in range(600)]
     assert failures() > 0
 
