@@ -37,13 +37,14 @@ class Masker:
         self._key = key
         self._styles = Styles(plan, key)
         kinds = frozenset[str]().union(*(source.kinds for source in sources))
-        self._tracker = partial(ValueTracker, scanner, with_wrapped_cells(scanner, sources), kinds, self._styles)
+        searched = with_wrapped_cells(scanner, sources)
+        self._tracker = partial(ValueTracker, scanner, searched, kinds, self._styles)
         # The kinds of which a value becomes something else than stars.
         self._styled_kinds = frozenset(kind for kind, _ in plan.styles if self._styles.style(kind) != "redact")
         self._scanner = scanner
         self._sources = sources
         # This is None if some source has no triggers, since every text must then be searched.
-        self._triggered = {each.scan_key for each in sources} if all(each.triggers for each in sources) else None
+        self._triggered = {each.scan_key for each in searched} if all(each.triggers for each in sources) else None
 
     @cached_property
     def redactor(self) -> "Masker":

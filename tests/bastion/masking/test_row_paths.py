@@ -205,3 +205,11 @@ def test_json_cells_come_to_the_same_together_as_one_by_one(engine, monkeypatch,
             assert apart.feed(columns, cells) == shown
         assert apart.evidence() == together.evidence()
     assert max(each.count(b"\n") for each in sizes) > 5
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_the_quick_scan_does_not_pass_a_value_that_a_table_in_a_cell_has_wrapped(engine, count):
+    table = b" id |  x     \n----+--------\n  1 | DE8937.\n    |.040044.\n    |.053201.\n    |.3000\n"
+    checks = Checks(engine.masker(MaskPlan(frozenset({"iban"}))))
+    [shown] = checks.rewrite([Column("output", judged_by=None)], [[table] * count])
+    assert not any(b"040044" in cell for cell in shown)
