@@ -15,7 +15,7 @@ from bastion.masking.fake.shown import ShownStandIns
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.spans import runs_of_stars
 from bastion.masking.styles import HIDDEN
-from protocols.transport import scanning
+from protocols.transport import large, scanning
 
 # What stood beside a mask, and the mask's shape.
 Fingerprint = tuple[bytes, bytes]
@@ -220,7 +220,10 @@ def reveal_of(kind: str) -> Fingerprint:
 
 
 def may_contain_mask(data: bytes) -> bool:
-    return b"*" in data or b"\\u002" in data or _TOKEN.search(data) is not None
+    if len(data) <= scanning.WINDOW:
+        return b"*" in data or b"\\u002" in data or _TOKEN.search(data) is not None
+    pieces = large.slices(data, scanning.WINDOW, overlap=4)
+    return any(b"*" in each or b"\\u002" in each for each in pieces) or scanning.search(_TOKEN, data) is not None
 
 
 def last_line(text: bytes) -> bytes:
