@@ -257,7 +257,8 @@ class Relay:
     async def activate(self, snapshot: ConfigSnapshot, log_policy: Callable[[], Awaitable[None]] | None = None) -> None:
         """Puts a snapshot in force. Whatever can fail is done first."""
         await asyncio.to_thread(lambda: (snapshot.redactor, snapshot.target_index, snapshot.policy.index))
-        await preload({name for target in snapshot.settings.targets.values() for name in target.late_imports})
+        if any(mask.style == "fake" for mask in snapshot.policy.masks):
+            await preload({name for target in snapshot.settings.targets.values() for name in target.fake_imports})
         await self._services.inventory.prepare(snapshot.settings)
         await self._services.drift.prepare(snapshot)
         tls = await asyncio.to_thread(self._load_tls, snapshot)

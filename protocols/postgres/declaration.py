@@ -33,7 +33,7 @@ class PostgresTarget(SqlTarget):
 
     listener = "postgres"
     client = ("psql",)
-    late_imports = ("psycopg",)
+    fake_imports = ("psycopg",)
     address: Annotated[Endpoint, default_port(5432)]
 
     @classmethod

@@ -83,8 +83,8 @@ class Target(Labelled):
     client: ClassVar[tuple[str, ...]] = ()
     # Whether it has `list_tables`.
     has_tables: ClassVar[bool] = False
-    # Slow modules that its handler imports on first use. A relay loads them once it has such a target.
-    late_imports: ClassVar[tuple[str, ...]] = ()
+    # Slow modules that its handler imports for the `fake` style. A relay loads them once a mask has that style.
+    fake_imports: ClassVar[tuple[str, ...]] = ()
 
     protocol: str
     # With it, the target's address means something only in that connector's network.

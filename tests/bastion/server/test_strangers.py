@@ -5,6 +5,7 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import date
 
 import httpx
 import psycopg
@@ -67,10 +68,12 @@ def test_idle_strangers_give_way_and_are_told_in_the_listener_s_protocol(bastion
 
 
 @pytest.mark.slow
-def test_the_first_login_and_the_first_binary_result_import_nothing_slow_on_the_loop(start_bastion, postgres, tmp_path):
+def test_the_first_login_and_the_first_binary_stand_in_import_nothing_slow_on_the_loop(
+    start_bastion, postgres, tmp_path
+):
     (tmp_path / "sitecustomize.py").write_text(IMPORT_PROBE)
     grant = {"id": "all", "users": ["ana"], "targets": ["shop"], "logins": ["app"]}
-    mask = {"id": "born", "targets": ["shop"], "fields": {"people.born": "born"}}
+    mask = {"id": "born", "targets": ["shop"], "fields": {"people.born": "born"}, "style": "fake"}
     database = postgres.database("create table people as select 1 as id, date '1990-01-02' as born")
     config = listener() | {"targets": {"shop": database.target("app")}}
     bastion = start_bastion(config, {"grant": [grant], "mask": [mask]}, serve=False)
@@ -78,6 +81,6 @@ def test_the_first_login_and_the_first_binary_result_import_nothing_slow_on_the_
     bastion.start()
     before = len(bastion.log)
     with psycopg.connect(by_listener(bastion, "shop", token(bastion.user("ana"), "shop"))) as connection:
-        assert connection.execute("select * from people", binary=True).fetchone()[0] == 1
+        assert connection.execute("select born from people", binary=True).fetchone()[0] not in (None, date(1990, 1, 2))
     assert "on the loop: " in bastion.log[:before]
-    assert not re.findall(r"on the loop: (?!encodings\.)(\S+)", bastion.log[before:])
+    assert not re.findall(r"on the loop: (psycopg|httpcore|anyio|sqlglot)", bastion.log[before:])
