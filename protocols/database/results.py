@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
+from protocols.database.packets import Packets
 from protocols.database.rewriting import rewrite
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import in_thread
@@ -29,7 +30,7 @@ class RowCodec(Protocol):
     def converted(self) -> Sequence[int]:
         """The places of the columns whose cells may be other than their text."""
 
-    def split(self, rows: list[bytes]) -> list[Cells]:
+    def split(self, rows: Sequence[bytes]) -> list[Cells]:
         """Returns the cells as they are on the wire, column by column."""
 
     def as_text(self, place: int, cells: Cells) -> Cells: ...
@@ -51,10 +52,10 @@ class ResultFilter:
         self._dropped = 0
 
     async def filter(
-        self, codec: RowCodec, rows: list[bytes], cancel: Callable[[], Awaitable[None]] | None
-    ) -> list[bytes]:
+        self, codec: RowCodec, rows: Sequence[bytes], cancel: Callable[[], Awaitable[None]] | None
+    ) -> Sequence[bytes]:
         """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
-        size = sum(map(len, rows))
+        size = len(rows.data) if type(rows) is Packets else sum(map(len, rows))
         if not self.withheld:
             try:
                 return await self._passed(codec, rows, size)
@@ -65,13 +66,14 @@ class ResultFilter:
             await cancel()
         return []
 
-    async def _passed(self, codec: RowCodec, rows: list[bytes], size: int) -> list[bytes]:
+    async def _passed(self, codec: RowCodec, rows: Sequence[bytes], size: int) -> Sequence[bytes]:
         table, columns, count = self.permit.table, codec.columns, len(rows)
         may_rewrite = count >= _FEWEST_REWRITTEN and codec.rewritable_as and size <= LARGE
         if may_rewrite and (template := table.template(columns)) and count * len(template.read) <= _MOST_CELLS:
-            new = rewrite(rows, template, codec.rewritable_as == "mysql")
+            is_mysql = codec.rewritable_as == "mysql"
+            new = rewrite(Packets.of(rows) if is_mysql else rows, template, is_mysql)
             if new and await table.feed_rewritten(columns, new.cells, new.lines, count):
-                return [new.rows]
+                return new.rows
         is_slow = size > (_MOST_BYTES if codec.is_slow else LARGE) or count * len(columns) > _MOST_CELLS
         sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
         if not (changed := await table.feed(columns, text, count, size)):
@@ -92,7 +94,7 @@ class ResultFilter:
         return "; ".join(warnings) or None
 
 
-def _read(codec: RowCodec, rows: list[bytes]) -> tuple[list[Cells], list[Cells]]:
+def _read(codec: RowCodec, rows: Sequence[bytes]) -> tuple[list[Cells], list[Cells]]:
     sent = codec.split(rows)
     text = sent.copy()
     for place in codec.converted:

@@ -13,27 +13,24 @@ import cython
 import orjson
 
 from protocols.contract import Cells, RowTemplate
+from protocols.database.packets import Packets
 from protocols.transport.packed import BETWEEN, NULL, PackedCells
 
 _Numbers: TypeAlias = "array[int]"
 
 
-class Packets(bytes):
-    """MySQL's packets, joined, which lack only their sequence numbers."""
-
-
 class Rewritten(NamedTuple):
     """Some rows as the client may get them, their lines, and the cells that `TableResult.feed_rewritten` takes."""
 
-    rows: bytes
+    rows: Sequence[bytes]
     lines: bytes
     cells: list[Cells]
 
 
 def rewrite(rows: Sequence[bytes], template: RowTemplate, is_mysql: bool) -> Rewritten | None:
-    """For a megabyte at most of DataRow messages, or of MySQL's payloads. Returns None if any row is out of the way."""
-    data, count = bytearray().join(rows), len(template.starred)
-    if (index := _index(data, rows, count, is_mysql)) is None:
+    """For up to a megabyte of DataRow messages, or of MySQL's `Packets`. Returns None if any row is out of the way."""
+    data, count = bytearray(rows.data) if type(rows) is Packets else bytearray().join(rows), len(template.starred)
+    if (index := _index(data, len(rows), count, is_mysql)) is None:
         return None
     cells: list[Cells] = []
     scratch = bytearray(len(data) + 2 * len(rows))
@@ -46,27 +43,37 @@ def rewrite(rows: Sequence[bytes], template: RowTemplate, is_mysql: bool) -> Rew
     if (lines := _lines(data, index, bytes(template.starred), is_mysql)) is None:
         return None
     written = [_written(template.replaced[at], is_mysql) if at in template.replaced else b"" for at in range(count)]
-    shown = _shown(data, index, written, is_mysql)
-    return Rewritten(Packets(shown) if is_mysql else bytes(shown), lines, cells)
+    shown = bytes(_shown(data, index, written, is_mysql))
+    return Rewritten(Packets(shown, len(rows)) if is_mysql else [shown], lines, cells)
 
 
 @cython.locals(source=cython.uchar[::1], cells=cython.int[::1])  # type: ignore[misc]
 def _index(
-    data: bytearray, rows: Sequence[bytes], count: cython.Py_ssize_t, is_mysql: cython.bint
+    data: bytearray, rows: cython.Py_ssize_t, count: cython.Py_ssize_t, is_mysql: cython.bint
 ) -> "_Numbers | None":
     """For each cell in turn, where its value starts and its length, which for a NULL is -1."""
-    index = array("i", [0]) * (2 * count * len(rows))
+    index = array("i", [0]) * (2 * count * rows)
     source = data
     cells = index
-    row: bytes
+    _row: cython.Py_ssize_t
     to: cython.Py_ssize_t = 0
     end: cython.Py_ssize_t = 0
+    total: cython.Py_ssize_t = len(data)
     at: cython.Py_ssize_t
     size: cython.Py_ssize_t
     _place: cython.Py_ssize_t
-    for row in rows:
-        at = end if is_mysql else end + 7
-        end += len(row)
+    for _row in range(rows):
+        at = end + (4 if is_mysql else 7)
+        if at > total:
+            return None
+        if is_mysql:
+            end = at + (source[end + 2] * 256 + source[end + 1]) * 256 + source[end]
+        elif source[end + 1]:
+            return None
+        else:
+            end += 1 + (source[end + 2] * 256 + source[end + 3]) * 256 + source[end + 4]
+        if end > total:
+            return None
         for _place in range(count):
             if is_mysql:
                 if at >= end:
@@ -95,7 +102,7 @@ def _index(
                 at += size
         if at != end:
             return None
-    return index
+    return index if end == total else None
 
 
 @cython.locals(source=cython.uchar[::1], cells=cython.int[::1], out=cython.uchar[::1])  # type: ignore[misc]
@@ -205,7 +212,7 @@ def _shown(data: bytearray, index: _Numbers, written: list[bytes], is_mysql: cyt
     count: cython.Py_ssize_t = len(written)
     rows: cython.Py_ssize_t = len(index) // (2 * count)
     widest: cython.Py_ssize_t = max(map(len, written))
-    shown = bytearray(len(data) + rows * (4 + count * widest))
+    shown = bytearray(len(data) + rows * count * widest)
     source = data
     cells = index
     out = shown
@@ -224,10 +231,7 @@ def _shown(data: bytearray, index: _Numbers, written: list[bytes], is_mysql: cyt
     at: cython.Py_ssize_t
     for _row in range(rows):
         head = to
-        if is_mysql:
-            to += 4
-        else:
-            end += 7
+        end += 4 if is_mysql else 7
         for place in range(count):
             start, end, size = end, cells[cell], cells[cell + 1]
             cell += 2

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
+from protocols.database.packets import Packets
 from protocols.mysql import framing, wire
 from protocols.mysql.analysis.facts import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column
@@ -150,6 +151,7 @@ class ResultSetCodec:
         return fields, names, known
 
     def split(self, rows: Sequence[bytes]) -> list[Cells]:
+        rows = framing.payloads_of(rows.data) if type(rows) is Packets else rows
         return framing.read_columns(rows, self._widths, self._binary)
 
     def as_text(self, place: int, cells: Cells) -> Cells:

@@ -28,6 +28,17 @@ def _is_last(payload: bytes) -> bool:
     return wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
 
 
+async def _next_rows(server: wire.PacketStream) -> tuple[Sequence[bytes], bytes | None]:
+    """The rows that are ready, or else the next one, and the packet that ends them if it has come too."""
+    rows: list[bytes] = []
+    while server.ready or not rows:
+        payload = await server.read()
+        if wire.is_eof(payload) or wire.is_error(payload):
+            return rows, payload
+        rows += [payload, *server.ready_rows()]
+    return rows, None
+
+
 @dataclass(frozen=True)
 class ExecutionContext:
     """The parts of a session that its executions use."""
@@ -234,19 +245,14 @@ class Execution(ResultFilter):
     async def _rows(self, codec: ResultSetCodec) -> bytes:
         server, client = self._context.server, self._context.client
         while True:
-            rows: list[bytes] = []
-            last = None
-            while last is None and (server.ready or not rows):
-                payload = await server.read()
-                if wire.is_eof(payload) or wire.is_error(payload):
-                    last = payload
-                else:
-                    rows += [payload, *server.ready_rows()]
+            joined = () if server.ready else await server.read_rows()
+            rows, last = (joined, None) if joined else await _next_rows(server)
             self._context.session.touch()
             if rows and (redaction := self.analysis.translation.redaction):
                 rows = codec.join(show.redacted(redaction, codec.split(rows), self._context.session.view))
             # Cancelling a read fails only that statement, and leaves its transaction as it is.
-            cancel = self._context.cancel if last is None and self.analysis.action.read_only else None
+            goes_on = last is None and not server.ready
+            cancel = self._context.cancel if goes_on and self.analysis.action.read_only else None
             if rows:
                 client.send_rows(await self.filter(codec, rows, cancel))
             if last is not None:

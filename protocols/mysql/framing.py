@@ -58,6 +58,33 @@ def take_rows(packets: deque[tuple[int, bytes]], due: cython.int, longest: cytho
     return rows
 
 
+def measure_rows(data: bytes, due: cython.int, longest: cython.Py_ssize_t) -> tuple[int, int]:
+    """Where the packets end that `take_rows` would take from the start of `data`, and how many they are."""
+    at: cython.Py_ssize_t = 0
+    count: cython.Py_ssize_t = 0
+    size: cython.Py_ssize_t
+    while at + 4 < len(data):
+        size = data[at + 2]
+        size = (size << 8 | data[at + 1]) << 8 | data[at]
+        if data[at + 3] != due or not 0 < size <= longest or size > len(data) - at - 4 or data[at + 4] >= 0xFE:
+            break
+        at, count, due = at + 4 + size, count + 1, (due + 1) & 0xFF
+    return at, count
+
+
+def payloads_of(packets: bytes) -> list[bytes]:
+    """For whole packets."""
+    found: list[bytes] = []
+    at: cython.Py_ssize_t = 0
+    size: cython.Py_ssize_t
+    while at < len(packets):
+        size = packets[at + 2]
+        size = (size << 8 | packets[at + 1]) << 8 | packets[at]
+        found.append(packets[at + 4 : at + 4 + size])
+        at += 4 + size
+    return found
+
+
 def numbered(payloads: Sequence[bytes], number: cython.int) -> bytes:
     """Builds a packet of each payload, which must fit in one."""
     out: bytearray = bytearray()

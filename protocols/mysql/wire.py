@@ -2,12 +2,13 @@
 
 import struct
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed, Stream
-from protocols.database.rewriting import Packets
+from protocols.database.packets import Packets
 from protocols.mysql import framing
 from protocols.mysql.framing import FULL
 from protocols.mysql.framing import length as length
@@ -92,6 +93,22 @@ class PacketStream:
         self.number = (self.number + len(rows)) % 256
         return rows
 
+    async def read_rows(self) -> Sequence[bytes]:
+        """Reads on once, if nothing is ready, and returns the rows that this brings, which may be none."""
+        if self._packets or (self._partial and self._partial[1].size > min(self.limit, large.SLICE)):
+            return ()
+        if not (data := await self.stream.read()):
+            raise EOFError
+        begun = self._unread
+        if self._partial:
+            number, partial = self._partial
+            begun = (partial.size | number << 24).to_bytes(4, "little") + partial.whole()
+        data, self._unread, self._partial = begun + data, b"", None
+        end, count = framing.measure_rows(data, self.number, min(self.limit, FULL - 1))
+        self.number = (self.number + count) % 256
+        self._cut(data[end:])
+        return Packets(data[:end], count)
+
     def _cut(self, data: bytes) -> None:
         if self._partial:
             number, partial = self._partial
@@ -122,9 +139,9 @@ class PacketStream:
             self._outgoing += (struct.pack("<I", len(part) | self.number << 24), part)
             self.number = (self.number + 1) % 256
 
-    def send_rows(self, rows: list[bytes]) -> None:
-        if rows and isinstance(rows[0], Packets):
-            self.number = framing.renumber(packets := bytearray(rows[0]), self.number)
+    def send_rows(self, rows: Sequence[bytes]) -> None:
+        if type(rows) is Packets:
+            self.number = framing.renumber(packets := bytearray(rows.data), self.number)
             self._outgoing.append(cast(bytes, packets))
         elif sum(map(len, rows)) > large.LARGE:
             for row in rows:

@@ -140,7 +140,7 @@ class DataRowCodec:
         self.is_slow = bool(self.converted)
         self.rewritable_as: Literal["postgres", "mysql"] | None = None if self.converted else "postgres"
 
-    def split(self, rows: list[bytes]) -> list[Cells]:
+    def split(self, rows: Sequence[bytes]) -> list[Cells]:
         return framing.read_columns(rows, len(self.columns))
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:

@@ -96,7 +96,7 @@ class CopyCodec:
         # A line without this has no delimiter inside a cell.
         self._unusual = self._quote if self._csv else b"\\" + self._delimiter
 
-    def split(self, rows: list[bytes]) -> list[Cells]:
+    def split(self, rows: Sequence[bytes]) -> list[Cells]:
         if max(map(len, rows)) > large.SLICE:
             return list(zip(*(self._long_pieces(row) for row in rows), strict=True))
         lines = [row[5:-1].split(self._delimiter) for row in rows]

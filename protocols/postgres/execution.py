@@ -73,14 +73,14 @@ class Execution(ResultFilter):
                 self.codec, self._wide = await in_thread(self._wide), None
             if self.codec is None:
                 raise Malformed("the target sent rows that it had not described")
-            return await self.filter(self.codec, messages, cancel)
+            return list(await self.filter(self.codec, messages, cancel))
         if self._copy is None:
             for message in messages:
                 await in_thread(self.count, message) if len(message) > LARGE else self.count(message)
         else:
             header, rows = (messages[:1], messages[1:]) if self._copy.has_header else ([], messages)
             self._copy.has_header = False
-            messages = header + await self.filter(self._copy, rows, cancel) if rows else header
+            messages = [*header, *await self.filter(self._copy, rows, cancel)] if rows else header
         return [] if self.withheld else messages
 
     def begin_copy_out(self, message: bytes, *, masked: bool) -> None:

@@ -71,7 +71,7 @@ class Checks:
         if template := self.recorder.template(columns):
             new = rewrite(rows, template, False)
             if asyncio.run(self.recorder.feed_rewritten(columns, new.cells, new.lines, len(rows))):
-                return framing.read_columns(wire.Framer(1 << 20).feed(new.rows), len(columns))
+                return framing.read_columns(wire.Framer(1 << 20).feed(new.rows[0]), len(columns))
         return self.feed(columns, cells)
 
     @property

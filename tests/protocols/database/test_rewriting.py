@@ -6,6 +6,7 @@ import orjson
 import pytest
 
 from protocols.contract import RowTemplate
+from protocols.database.packets import Packets
 from protocols.mysql import framing as mysql
 from protocols.postgres import framing as postgres
 from protocols.postgres.wire import Framer
@@ -16,7 +17,7 @@ from tests.harness.tables import damaged, random_columns
 
 def written(columns, is_mysql):
     if is_mysql:
-        return mysql.write_rows(columns, [mysql.COUNTED] * len(columns), False)
+        return Packets.of(mysql.write_rows(columns, [mysql.COUNTED] * len(columns), False))
     return Framer(1 << 20).feed(b"".join(postgres.write_rows(columns)))
 
 
@@ -35,7 +36,7 @@ def expected(columns, template, is_mysql):
         [None if cell is None else cell.decode(errors="replace") for cell in row] for row in zip(*stored, strict=True)
     )
     rows = written(shown, is_mysql)
-    joined = b"".join(mysql.numbered([row], 0) for row in rows) if is_mysql else b"".join(rows)
+    joined = rows if is_mysql else [b"".join(rows)]
     return joined, b"".join(orjson.dumps(row) + b"\n" for row in texts), given
 
 
@@ -50,19 +51,20 @@ def test_rows_come_out_as_if_they_had_been_split_and_joined(is_mysql):
         starred = [at in replaced or dice.random() < 0.2 for at in places]
         template = RowTemplate(replaced, starred, frozenset(at for at in places if dice.random() < 0.4))
         rows = written(columns, is_mysql)
-        bad = damaged(dice, rows[0])
+        framed = Packets.of if is_mysql else list
+        bad, cut, longer = (framed([row]) for row in (damaged(dice, rows[0]), rows[0][:-1], rows[0] + b"\0"))
         for form in forms:
             shown, lines, cells = form.rewrite(rows, template, is_mysql)
             assert (shown, lines, list(map(list, cells))) == expected(columns, template, is_mysql)
             assert [is_full(each) for each in cells] == [all(each) for each in cells]
-        assert forms[0].rewrite([bad], template, is_mysql) == forms[1].rewrite([bad], template, is_mysql)
-        assert [forms[0].rewrite([row], template, is_mysql) for row in (rows[0][:-1], rows[0] + b"\0")] == [None] * 2
+        assert forms[0].rewrite(bad, template, is_mysql) == forms[1].rewrite(bad, template, is_mysql)
+        assert [forms[0].rewrite(each, template, is_mysql) for each in (cut, longer)] == [None] * 2
 
 
 @pytest.mark.parametrize("template", [RowTemplate({}, [False], frozenset()), RowTemplate({}, [True], frozenset({0}))])
 def test_mysql_s_text_in_utf_16_is_left_to_the_codec(template):
     for form in both_forms("protocols.database.rewriting"):
-        assert form.rewrite([b"\4\0a\0b"], template, True) is None
+        assert form.rewrite(Packets.of([b"\4\0a\0b"]), template, True) is None
 
 
 @pytest.mark.parametrize("is_mysql", [False, True], ids=["PostgreSQL", "MySQL"])
