@@ -14,22 +14,24 @@ from protocols.contract import Code
 from protocols.database.connection import DatabaseConnection
 from protocols.database.upstream import QueryFailed
 from protocols.mysql import upstream
+from protocols.mysql.analysis.facts import BURST_SECONDS
 from protocols.sql.catalogue import TextRows
 
-# Locks outlast a statement by no more than this, so it is also the longest that they make a change wait.
-KEEP_SECONDS = 0.05
+# A transaction lasts for `BURST_SECONDS` at most, which is also the longest that its locks make a change wait. After
+# this long it is not relied on, so that in a burst the flight which begins the next one also ends it.
+_SURE_SECONDS = 0.8 * BURST_SECONDS
 _SECONDS = 60
 # The connection is idle while a statement runs, and must keep its name locks for that long.
 _IDLE = "wait_timeout = 31536000"
 _SETTINGS = f"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, {_IDLE}"
-# If the relay freezes or is cut off, the server frees the metadata locks by itself. No server's timeout for an idle
-# transaction is shorter than a second, and the locks are not relied on for as long.
+# If the relay freezes or is cut off, the server frees the metadata locks by itself.
 _BEGIN = "SET autocommit = 0, wait_timeout = 5"
-_SURE_SECONDS = 0.5
+_COMMIT = "COMMIT AND NO CHAIN NO RELEASE"
 _END = f"SET autocommit = 1, {_IDLE}"
 _ONLY_READING = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY"
 # The hint keeps MySQL from waiting, since its least lock_wait_timeout is a second.
 _LOCK = "SELECT /*+ MAX_EXECUTION_TIME(10) */ 1 FROM {} LIMIT 0"
+_WOULD_WAIT = ("1205", "1213", "3024")
 # A cluster, or a reader of another server's storage, applies a change without waiting for a local lock.
 _TRAITS = (
     "SHOW GLOBAL VARIABLES WHERE variable_name IN "
@@ -50,7 +52,7 @@ class CatalogueConnection:
         self._honours_locks: bool | None = None
         # The number of the latest transaction, and until when its locks are sure. It is open while the event is set.
         self._transaction = 0
-        self._sure_until = 0.0
+        self._sure_until = self._ends_at = 0.0
         self._is_open = asyncio.Event()
 
     @property
@@ -67,6 +69,11 @@ class CatalogueConnection:
             return self._transaction
         return None
 
+    @property
+    def has_locked(self) -> bool:
+        """Whether it holds metadata locks, or did so a moment ago."""
+        return time.monotonic() < self._ends_at + BURST_SECONDS
+
     async def ask(self, sql: str) -> TextRows:
         """It must wait for locks, or MariaDB would leave a locked table out of information_schema."""
         await self.unlock()
@@ -74,6 +81,17 @@ class CatalogueConnection:
 
     async def ask_without_tables(self, sql: str) -> TextRows:
         return (await self._results(sql, waits=None))[0]
+
+    async def release(self, sql: str) -> None:
+        """Sends a statement that frees locks. If the connection is lost they are free, and the session goes on."""
+        async with self._turn:
+            self._notice_loss()
+            try:
+                if self._server:
+                    async with asyncio.timeout(_SECONDS):
+                        await self._server.results(sql)
+            except (OSError, EOFError, QueryFailed):
+                self._drop()
 
     async def show(self, statements: Sequence[str]) -> list[TextRows]:
         """It must not wait: SHOW queues behind a FLUSH TABLES, which may be waiting for the user's own statement."""
@@ -85,24 +103,45 @@ class CatalogueConnection:
             raise
 
     async def lock_and_show(self, tables: Sequence[str], statements: Sequence[str]) -> list[TextRows]:
+        if not self._turn.locked():
+            self._notice_loss()
         if self._honours_locks is None:
             self._honours_locks = False
             self._honours_locks = _honours_locks((await self.show([_ONLY_READING, _TRAITS]))[-1])
         if not self._honours_locks:
             return await self.show(statements)
         locking = [_LOCK.format(table) for table in tables]
-        if not self._is_open.is_set():
+        if (now := time.monotonic()) >= self._sure_until:
+            locking[:0] = [_COMMIT, _BEGIN] if self._is_open.is_set() else [_BEGIN]
             self._is_open.set()
-            self._transaction, self._sure_until = self._transaction + 1, time.monotonic() + _SURE_SECONDS
-            locking.insert(0, _BEGIN)
+            self._transaction += 1
+            self._sure_until, self._ends_at = now + _SURE_SECONDS, now + BURST_SECONDS
         return (await self.show([*locking, *statements]))[len(locking) :]
+
+    async def wait_for_changes(self, tables: Sequence[str]) -> None:
+        """If a change is waiting for one of these tables, waits until no session's burst can be holding it up."""
+        probes = [_LOCK.format(table) for table in tables]
+        if self._is_open.is_set():
+            # A lock that is held already is granted again, whoever waits.
+            self._is_open.clear()
+            self._sure_until = 0
+            probes.insert(0, _END)
+        try:
+            await self.show(probes)
+        except QueryFailed as error:
+            if error.number in _WOULD_WAIT:
+                await asyncio.sleep(2 * BURST_SECONDS)
+            elif len(tables) > 1:
+                # The login may not read one of them.
+                for table in tables:
+                    await self.wait_for_changes([table])
 
     async def unlock(self) -> None:
         """Frees the metadata locks."""
         if self._is_open.is_set():
             self._is_open.clear()
             self._sure_until = 0
-            await self._results(_END, waits=None)
+            await self.release(_END)
         elif self._turn.locked():
             # `expire` may have asked for that, and have had no answer yet.
             async with self._turn:
@@ -112,7 +151,8 @@ class CatalogueConnection:
         """Runs as long as the session. It frees the locks even under a statement, which may be behind a change."""
         while True:
             await self._is_open.wait()
-            await asyncio.sleep(KEEP_SECONDS)
+            while (left := self._ends_at - time.monotonic()) > 0:
+                await asyncio.sleep(left)
             await self.unlock()
 
     def close(self) -> None:
@@ -121,9 +161,12 @@ class CatalogueConnection:
 
     def _notice_loss(self) -> None:
         if self._server and not self._server.socket.quiet:
-            self._server.close()
-            self._server, self._sure_until, self._honours_locks = None, 0, None
-            self._losses += 1
+            self._drop()
+
+    def _drop(self) -> None:
+        self.close()
+        self._server, self._sure_until, self._honours_locks = None, 0, None
+        self._losses += 1
 
     async def _results(self, sql: str, *, waits: bool | None) -> list[TextRows]:
         owner = self._owner

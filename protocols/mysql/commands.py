@@ -80,7 +80,7 @@ class CommandLoop:
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
         self._describer = Describer(self._catalogue.ask, settings, self._detector, self.names.share, self._catalogue)
-        self._planner = Planner(self._describer, self._detector, self.names)
+        self._planner = Planner(self._describer, self._detector, self.names, self._catalogue)
 
     async def run(self) -> None:
         """Runs until the client sends COM_QUIT."""
@@ -132,25 +132,36 @@ class CommandLoop:
         return await self._planner.describe(statement, self._session.view, context)
 
     async def _begin(
-        self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
+        self,
+        analysis: StatementAnalysis,
+        values: Sequence[bytes | None] = (),
+        sent: Sequence[bytes] = (),
+        *,
+        may_repeat: bool = False,
     ) -> Execution:
         waiter, self._warning = _HoldWatcher(self._client.stream), None
+        is_locked = may_repeat and analysis.plan is not None and self._catalogue.has_locked
         self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
-        action = await offload(analysis.work(values), self._action, analysis, values, sent)
+        action = analysis.action
+        if sent or analysis.provisos or analysis.stored or analysis.pending_edits:
+            action = await offload(analysis.work(values), self._action, analysis, values, sent)
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
             if refusal.code == Code.ENDED:
                 raise
             raise _RefusedByGate(refusal.code, str(await self._undo_deletes(refusal))) from None
-        self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
+        self._deleted |= not action.read_only and any(pair.verb == "delete" for pair in action.pairs)
         if waiter.waited and not await analysis.catalogue.unchanged():
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
         if analysis.plan is None:
             # It may need its tables to itself, and may not be willing to wait.
             await self._catalogue.unlock()
-        return Execution(self._context, analysis, permit, binary=bool(sent))
+        execution = Execution(self._context, analysis, permit, binary=bool(sent))
+        # A change that waited for a burst's lock overtakes the next read, which is no fault of the client's.
+        execution.may_repeat = is_locked and action.read_only and not analysis.catalogue.calls_routines
+        return execution
 
     def _action(self, analysis: StatementAnalysis, values: Sequence[bytes | None], sent: Sequence[bytes]) -> Action:
         action = analysis.bound(values, sent)
@@ -193,13 +204,13 @@ class CommandLoop:
             if more and statement is None:
                 await self._client.flush(self._ok())
 
-    async def _run(self, statement: Statement, more: bool) -> bool:
-        execution = await self._begin(await self._describe(statement))
+    async def _run(self, statement: Statement, more: bool, *, may_repeat: bool = True) -> bool:
+        execution = await self._begin(await self._describe(statement), may_repeat=may_repeat)
         command = b"\3" + statement.text.encode(errors="surrogateescape")
         succeeded = await execution.run([command], more=more, local_file=statement.local_file)
         self._describer.ran(execution.analysis, execution.ran)
         self._warning = execution.warning
-        return succeeded
+        return await self._run(statement, more, may_repeat=False) if execution.is_unanswered else succeeded
 
     async def _show_warnings(self, sql: str, warning: errors.OwnWarning, more: bool) -> None:
         await self._note(sql)
@@ -325,10 +336,15 @@ class CommandLoop:
         prepared.close_cursor()
         commands, values = await offload(4 * len(payload), call)
         # The commands are given without the statement's id, which differs between two tries.
-        execution = await self._begin(analysis, values, [command[5:] for command in commands])
-        await execution.run(commands, local_file=prepared.statement.local_file)
-        self._warning = execution.warning
-        self._describer.ran(analysis, execution.ran)
+        sent = [command[5:] for command in commands]
+        for may_repeat in (True, False):
+            execution = await self._begin(analysis, values, sent, may_repeat=may_repeat)
+            await execution.run(commands, local_file=prepared.statement.local_file)
+            self._warning = execution.warning
+            self._describer.ran(analysis, execution.ran)
+            if not execution.is_unanswered:
+                break
+            analysis = await self._describe(prepared.statement, prepared.context)
         prepared.open = execution if execution.cursor else None
 
     async def _fetch(self, payload: bytes) -> None:

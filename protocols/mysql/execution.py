@@ -14,6 +14,7 @@ from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
+from protocols.transport.copying import fast_replace
 from protocols.transport.pacing import in_thread
 
 # The codec of a result with more columns than this is made in a thread.
@@ -67,6 +68,8 @@ class Execution(ResultFilter):
         self.ran = True
         # The catalogue changed before the server ran it, so its warnings and its count of rows could tell anything.
         self._is_stale = False
+        # If it is stale, the client is told nothing, and the caller judges and sends the statement again.
+        self.may_repeat = False
         self._deferred: DeferredCommit | None = None
         # It reports the outcome of renames that were declared.
         self._conclude: Callable[..., Awaitable[None]] | None = None
@@ -74,6 +77,10 @@ class Execution(ResultFilter):
         self._binary = binary
         self._sensitive = analysis.may_quote_masked(context.session.view)
         self._outcome = _OK
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self._is_stale and self.may_repeat
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
@@ -85,7 +92,7 @@ class Execution(ResultFilter):
         await guard.before_any(self.analysis)
         if self.analysis.action.kept_read_only:
             await self._or_fail(guard.enter(self.analysis))
-        if self.permit.may_withhold and self.analysis.writes_and_answers:
+        if not self.analysis.action.read_only and self.permit.may_withhold and self.analysis.writes_and_answers:
             await self._defer_commit()
         for command in commands:
             await server.command(command)
@@ -160,7 +167,7 @@ class Execution(ResultFilter):
         ending = self._redacted(wire.OkPacket.read(payload))
         self._context.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
         if ending.affected is not None:
-            self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
+            self._outcome = fast_replace(self._outcome, tag=f"OK {ending.affected}")
         if text := self.mask_warning:
             self.warning = errors.OwnWarning(text, bool(ending.warnings), self.analysis.without_detected)
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
@@ -179,7 +186,7 @@ class Execution(ResultFilter):
         """Removes the plan's flags and the counts of changed rows and warnings, which can depend on masked values."""
         tells = ending.warnings or ending.info or ending.status & wire.OF_THE_PLAN
         if tells and self._sensitive and self._context.session.view.fields.masked:
-            return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
+            return fast_replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
 
     async def _finish(self, last: bytes) -> bool:
@@ -191,7 +198,8 @@ class Execution(ResultFilter):
             self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
             if self._is_stale:
                 await self._context.server.query(_FORGET)
-            client.send(errors.refusal_packet(refusal))
+            if not self.is_unanswered:
+                client.send(errors.refusal_packet(refusal))
         elif error:
             session, action, self.ran = self._context.session, self.analysis.action, False
             masked = masked_text(session, error.text)
@@ -202,6 +210,13 @@ class Execution(ResultFilter):
             file = self._outcome
             self._outcome = replace(failure, path=file.path, size=file.size, sha256=file.sha256)
             client.send(shown)
+        elif self.analysis.action.read_only and not self.cursor:
+            # The end of a read is logged while the client takes its answer.
+            try:
+                await client.flush()
+            finally:
+                self.close()
+            return True
         if error or self.withheld or not self.cursor:
             self.close()
         if self._conclude:

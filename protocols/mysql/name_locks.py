@@ -17,12 +17,14 @@ from functools import lru_cache, partial
 from protocols.contract import Code, Session
 from protocols.database.upstream import QueryFailed
 from protocols.mysql.analysis.cursor import skeleton
-from protocols.mysql.analysis.facts import BURST_SECONDS
-from protocols.mysql.catalogue_connection import KEEP_SECONDS, CatalogueConnection
+from protocols.mysql.catalogue_connection import CatalogueConnection
 
-# A burst that goes on frees its locks after this many times `KEEP_SECONDS`, so that a change gets its turn.
-_KEPT_PERIODS = 5
-_SLOTS, _TRIED = 128, 8
+# A statement that follows another this closely keeps its locks for the next. They are freed as long after that.
+_KEEP_SECONDS = 0.25
+_SLOTS = 128
+# Only the first slots are ever kept, so that a large pool of sessions leaves the rest to the statements that run.
+_KEPT_SLOTS = 64
+_TRIED_KEPT, _TRIED_OTHERS = 4, 8
 _POLL_SECONDS = 0.05
 _LONG_SECONDS, _SHORT_SECONDS = 30, 5
 # Some versions of Galera have no user locks. Nobody can take all of them there.
@@ -50,7 +52,7 @@ class NameLocks:
         if (losses := self._connection.losses) != self._losses:
             self._held, self._losses = {}, losses
         if not self._used:
-            self._may_keep = time.monotonic() - self._ended < BURST_SECONDS
+            self._may_keep = time.monotonic() - self._ended < _KEEP_SECONDS
         lacking = []
         for table in tables:
             self._used.add(key := _key(table))
@@ -94,11 +96,7 @@ class NameLocks:
         """Runs as long as the session. It frees kept locks soon, or at their statement's end if they are in use."""
         while True:
             await self._has_kept.wait()
-            for _ in range(_KEPT_PERIODS):
-                self._has_kept.clear()
-                await asyncio.sleep(KEEP_SECONDS)
-                if not self._has_kept.is_set():
-                    break
+            await asyncio.sleep(_KEEP_SECONDS)
             self._has_kept.clear()
             self._may_keep = False
             await self._release_unused()
@@ -106,7 +104,7 @@ class NameLocks:
     async def _release_unused(self) -> None:
         unused = {key: self._held.pop(key) for key in self._held.keys() - self._used}
         if calls := [f"RELEASE_LOCK('{key}{slot}')" for key, slots in unused.items() for slot in slots]:
-            await self._ask(f"DO {', '.join(calls)}")
+            await self._connection.release(f"DO {', '.join(calls)}")
 
     async def _until(self, attempt: Callable[[], Awaitable[bool]], deadline: float) -> bool:
         while not await attempt():
@@ -118,9 +116,12 @@ class NameLocks:
     async def _take_one(self, key: str) -> bool:
         if self._held.get(key):
             return True
-        tries = (f"WHEN GET_LOCK('{key}{slot}', 0) THEN {slot}" for slot in random.sample(range(_SLOTS), _TRIED))
+        slots = random.sample(range(_KEPT_SLOTS), _TRIED_KEPT)
+        slots += random.sample(range(_KEPT_SLOTS, _SLOTS), _TRIED_OTHERS)
+        tries = (f"WHEN GET_LOCK('{key}{slot}', 0) THEN {slot}" for slot in slots)
         [[slot]] = await self._ask(f"SELECT CASE {' '.join(tries)} END")
         self._held[key] = {int(slot)} if slot else set()
+        self._may_keep &= int(slot or 0) < _KEPT_SLOTS
         return bool(slot)
 
     async def _take_all(self, key: str) -> bool:

@@ -10,6 +10,8 @@ from functools import partial
 from protocols.contract import SessionView
 from protocols.mysql.analysis import tokens
 from protocols.mysql.analysis.catalogue import tables_in
+from protocols.mysql.analysis.facts import lockable
+from protocols.mysql.catalogue_connection import CatalogueConnection
 from protocols.mysql.describe import Describer, ParseContext, Statement
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.name_locks import NameLocks
@@ -39,7 +41,10 @@ class StatementPlan(Plan[StatementAnalysis]):
 class Planner:
     """The source of one session's analyses. It describes a statement only if no plan for its shape still holds."""
 
-    def __init__(self, describer: Describer, detector: SessionDetector, names: NameLocks) -> None:
+    def __init__(
+        self, describer: Describer, detector: SessionDetector, names: NameLocks, connection: CatalogueConnection
+    ) -> None:
+        self._connection = connection
         self._describer = describer
         self._detector = detector
         self._names = names
@@ -68,19 +73,36 @@ class Planner:
         if pieces and (plan := self._plans.find(view, pieces, key)):
             if view.fields.masked and plan.tables:
                 await self._names.share(plan.tables)
+            if not plan.analysis.action.read_only:
+                await self._wait_for_changes(plan.analysis)
             if await plan.analysis.catalogue.unchanged() and await self._has_same_masks(plan, view):
                 analysis = _filled(plan, statement.text, pieces)
                 describer.may_send(analysis)
                 return analysis
             self._plans.clear()
-        analysis = await describer.describe(
-            statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
+        describe = partial(
+            describer.describe, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
         )
+        analysis = await describe(statement, view.fields)
+        if await self._wait_for_changes(analysis) and not await analysis.catalogue.unchanged():
+            analysis = await describe(statement, view.fields)
         if pieces and analysis.workings and _can_be_planned(analysis):
             plan = _plan(analysis, analysis.workings, pieces)
             self._plans.keep(view, plan, key)
             return plan.analysis
         return analysis
+
+    async def _wait_for_changes(self, analysis: StatementAnalysis) -> bool:
+        """Returns whether it looked for any, after which the catalogue must be checked.
+
+        A statement queues behind a change that waits for a burst's lock, and so runs under the new definition. A read
+        is checked again before its rows pass, but a write cannot be taken back.
+        """
+        if analysis.action.read_only or analysis.action.leak or analysis.under_locks:
+            return False
+        if tables := lockable(analysis.catalogue.facts or {}):
+            await self._connection.wait_for_changes(tables)
+        return bool(tables)
 
     async def _has_same_masks(self, plan: StatementPlan, view: SessionView) -> bool:
         """Whether renames and samples have told nothing new of its columns."""

@@ -32,6 +32,7 @@ OF_THE_PLAN = 0x10 | 0x20 | 0x800
 
 UTF8MB4 = 45
 SHA2 = b"caching_sha2_password"
+_HEADER = struct.Struct("<I").pack
 
 
 class PacketStream:
@@ -58,6 +59,10 @@ class PacketStream:
 
     async def read(self) -> bytes:
         """Raises EOFError if the stream ends first."""
+        packets = self._packets
+        if packets and packets[0][0] == self.number and FULL > len(packets[0][1]) <= self.limit:
+            self.number = (self.number + 1) % 256
+            return packets.popleft()[1]
         parts, size = [], 0
         while True:
             while not self._packets:
@@ -133,10 +138,8 @@ class PacketStream:
         return TooLarge(f"a packet is larger than the limit of {self.limit} bytes")
 
     def send(self, payload: bytes) -> None:
-        for at in range(0, len(payload) + 1, FULL):
-            # A view is joined and written as bytes are, and spares a copy.
-            part = payload if len(payload) < FULL else cast(bytes, memoryview(payload)[at : at + FULL])
-            self._outgoing += (struct.pack("<I", len(part) | self.number << 24), part)
+        for part in (payload,) if len(payload) < FULL else _full_packets(payload):
+            self._outgoing += (_HEADER(len(part) | self.number << 24), part)
             self.number = (self.number + 1) % 256
 
     def send_rows(self, rows: Sequence[bytes]) -> None:
@@ -159,6 +162,11 @@ class PacketStream:
     async def command(self, payload: bytes) -> None:
         self.number = 0
         await self.flush(payload)
+
+
+def _full_packets(payload: bytes) -> list[bytes]:
+    """A view is joined and written as bytes are, and spares a copy."""
+    return [cast(bytes, memoryview(payload)[at : at + FULL]) for at in range(0, len(payload) + 1, FULL)]
 
 
 class BodyReader(FieldReader):

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
@@ -19,8 +19,8 @@ _Stamp = list[TextRows]
 
 SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
 ROUTINES = ("function", "procedure")
-# Statements that follow each other this closely are a burst.
-BURST_SECONDS = 0.02
+# Statements that follow each other this closely are a burst: one metadata lock can serve more than one of them.
+BURST_SECONDS = 0.05
 _BATCH = 20
 _MOST_KNOWN = 2_000
 _LONGEST_STAMP = 64_000
@@ -161,6 +161,12 @@ class FactReader:
         statements = {fact: _showing(fact, self._known[fact].is_view) for fact in facts}
         results = iter(await show([each for own in statements.values() for each in own]))
         return {fact: [_without_counter(next(results, [])) for _ in own] for fact, own in statements.items()}
+
+
+def lockable(facts: Mapping[Fact, Rows]) -> list[str]:
+    """The quoted names of the tables among these that a burst may lock."""
+    stored = ((fact, rows) for fact, rows in facts.items() if fact[0] == "relation" and fact[1].lower() not in SYSTEM)
+    return [_name(fact) for fact, rows in stored if _Known(rows).is_table]
 
 
 def _showing(fact: Fact, is_view: bool) -> list[str]:

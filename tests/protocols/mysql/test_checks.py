@@ -208,3 +208,17 @@ def test_a_server_that_may_not_wait_for_locks_is_asked_every_time(checker, monke
     monkeypatch.setattr(facts, "BURST_SECONDS", 60)
     checker.read("t", times=15)
     assert len(checker.sent) == 1 and not is_locked(checker.database)
+
+
+def test_a_burst_goes_on_under_a_new_lock_in_one_flight(locker):
+    first, locker.connection._sure_until = locker.connection.transaction, 0
+    locker.read("t")
+    assert len(locker.sent) == 1 and locker.connection.transaction == first + 1 and is_locked(locker.database)
+
+
+def test_a_lost_connection_is_not_opened_again_to_free_its_locks(locker):
+    lost = locker.server
+    locker.database.run(f"kill {lost.id}")
+    locker.run(lost.stream.wait_eof())
+    locker.run(locker.connection.unlock())
+    assert locker.server is lost and locker.connection.losses == 1

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pymysql
 import pytest
@@ -118,6 +119,29 @@ def test_a_burst_leaves_no_lock_behind(connect, shop, table):
         rows(connection, f"select word from {table}")
     rows(connect("ana", "shop"), f"drop table {table}")
     assert failure(connection, f"select word from {table}")[0] == 1146
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_change_that_waited_for_a_burst_s_lock_holds_for_the_statement_behind_it(ask, shop, table, writes):
+    shop.run(f"create table {table}_next (id int, word text as (email) virtual, email text)", "app")
+    shop.run(f"insert into {table}_next (id, email) values (1, 'hidden')")
+    read, seen = f"select word from {table} where id = %s", []
+    swap = f"rename table {table} to {table}_old, {table}_next to {table}, {table}_old to {table}_next"
+    waiting = f"select 1 from information_schema.processlist where info = '{swap}' and state like 'Waiting%'"
+    with shop.connect() as changer, shop.connect() as watcher, ThreadPoolExecutor(1) as pool:
+        for turn in range(6):
+            repeat(ask, read)
+            changed = pool.submit(rows, changer, swap)
+            while not (changed.done() or rows(watcher, waiting)):
+                pass
+            if not writes:
+                seen += ask(read, 1)
+            elif turn % 2 == 0:
+                with pytest.raises(Exception, match=r"masked|redefined"):
+                    ask(f"insert into {table}_copies select word from {table} where id = %s", 1)
+            changed.result(DEADLINE)
+    assert writes or seen == [("***",), ("plain",)] * 3
 
 
 @pytest.mark.slow

@@ -54,7 +54,9 @@ class Planned:
         self.session = session
         session.fields = replace(FIELDS, subjects=("customers.id",))
         self.view = SimpleNamespace(fields=session.fields, requires_analysis=True, has_masks=True)
-        self.planner = Planner(session.describer, None, SimpleNamespace(share=share))
+        self.planner = Planner(
+            session.describer, None, SimpleNamespace(share=share), SimpleNamespace(wait_for_changes=share)
+        )
 
     def describe(self, sql):
         statement = self.planner.recognise(sql.encode(), self.view) or self.session.describer.first(sql)[0]
