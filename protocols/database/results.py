@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import DataRows, Packets
 from protocols.database.rewriting import rewrite
 from protocols.transport.large import LARGE
 from protocols.transport.pacing import in_thread
@@ -55,7 +55,7 @@ class ResultFilter:
         self, codec: RowCodec, rows: Sequence[bytes], cancel: Callable[[], Awaitable[None]] | None
     ) -> Sequence[bytes]:
         """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
-        size = len(rows.data) if type(rows) is Packets else sum(map(len, rows))
+        size = len(rows.data) if type(rows) is Packets or type(rows) is DataRows else sum(map(len, rows))
         if not self.withheld:
             try:
                 return await self._passed(codec, rows, size)

@@ -13,7 +13,7 @@ import cython
 import orjson
 
 from protocols.contract import Cells, RowTemplate
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import JoinedRows, Packets
 from protocols.transport.packed import BETWEEN, NULL, PackedCells
 
 _Numbers: TypeAlias = "array[int]"
@@ -29,7 +29,8 @@ class Rewritten(NamedTuple):
 
 def rewrite(rows: Sequence[bytes], template: RowTemplate, is_mysql: bool) -> Rewritten | None:
     """For up to a megabyte of DataRow messages, or of MySQL's `Packets`. Returns None if any row is out of the way."""
-    data, count = bytearray(rows.data) if type(rows) is Packets else bytearray().join(rows), len(template.starred)
+    data = bytearray(rows.data) if isinstance(rows, JoinedRows) else bytearray().join(rows)
+    count = len(template.starred)
     if (index := _index(data, len(rows), count, is_mysql)) is None:
         return None
     cells: list[Cells] = []

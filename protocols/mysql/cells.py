@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import Packets
 from protocols.mysql import framing, wire
 from protocols.mysql.analysis.facts import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column

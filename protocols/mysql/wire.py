@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed, Stream
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import Packets
 from protocols.mysql import framing
 from protocols.mysql.framing import FULL
 from protocols.mysql.framing import length as length

@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Literal
 
 from protocols.contract import Cells, Column, RoughType, ValueType
+from protocols.database.joined_rows import DataRows
 from protocols.postgres import binary, framing, wire
 from protocols.sql.analysis import Analysis, WireForm, wire_column
 from protocols.transport import large
@@ -141,6 +142,10 @@ class DataRowCodec:
         self.rewritable_as: Literal["postgres", "mysql"] | None = None if self.converted else "postgres"
 
     def split(self, rows: Sequence[bytes]) -> list[Cells]:
+        if type(rows) is DataRows:
+            messages: list[bytes] = []
+            framing.cut(rows.data, len(rows.data), messages)
+            rows = messages
         return framing.read_columns(rows, len(self.columns))
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:

@@ -1,9 +1,10 @@
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from protocols.contract import Malformed, Outcome, Permit, Refused
+from protocols.database.joined_rows import DataRows
 from protocols.database.results import ResultFilter, RowCodec
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
@@ -66,14 +67,15 @@ class Execution(ResultFilter):
         make_codec = partial(analysis.plan.codec, description, make) if analysis.plan else make
         self.codec, self._wide = (None, make_codec) if len(description) > _WIDE else (make_codec(), None)
 
-    async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]] | None) -> list[bytes]:
+    async def rows(self, messages: Sequence[bytes], cancel: Callable[[], Awaitable[None]] | None) -> list[bytes]:
         """Returns what the client gets for a run of DataRow or CopyData messages."""
-        if messages[0][:1] == b"D":
+        if type(messages) is DataRows or messages[0][:1] == b"D":
             if self._wide:
                 self.codec, self._wide = await in_thread(self._wide), None
             if self.codec is None:
                 raise Malformed("the target sent rows that it had not described")
-            return list(await self.filter(self.codec, messages, cancel))
+            passed = await self.filter(self.codec, messages, cancel)
+            return [passed.data] if type(passed) is DataRows else list(passed)
         if self._copy is None:
             for message in messages:
                 await in_thread(self.count, message) if len(message) > LARGE else self.count(message)
@@ -81,7 +83,7 @@ class Execution(ResultFilter):
             header, rows = (messages[:1], messages[1:]) if self._copy.has_header else ([], messages)
             self._copy.has_header = False
             messages = [*header, *await self.filter(self._copy, rows, cancel)] if rows else header
-        return [] if self.withheld else messages
+        return [] if self.withheld else list(messages)
 
     def begin_copy_out(self, message: bytes, *, masked: bool) -> None:
         count = wire.BodyReader(message, 6).number(2)

@@ -36,6 +36,21 @@ def cut(data: bytes, longest: int, messages: list[bytes]) -> int:
     return at
 
 
+def measure_rows(data: bytes, longest: int) -> tuple[int, int]:
+    """Where the DataRow messages end that `cut` would find at the start of `data`, and how many they are."""
+    at: cython.Py_ssize_t = 0
+    count: cython.Py_ssize_t = 0
+    most: cython.longlong = min(longest, 0x7FFFFFFF)
+    size: cython.longlong
+    while at + 5 <= len(data) and data[at] == 0x44:
+        size = data[at + 1]
+        size = ((size << 8 | data[at + 2]) << 8 | data[at + 3]) << 8 | data[at + 4]
+        if size < 4 or size > most or size >= len(data) - at:
+            break
+        at, count = at + size + 1, count + 1
+    return at, count
+
+
 def leading(messages: Iterable[bytes], kind: cython.int) -> list[bytes]:
     """The messages before the first one of another type."""
     run: list[bytes] = []

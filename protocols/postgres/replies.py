@@ -1,6 +1,6 @@
 """From the server to the client. Each reply is matched to its request, and one that fits none ends the session."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -99,7 +99,10 @@ class ReplyForwarder:
                     if len(pending.uncommitted) > _FEW:
                         await pending.prepare_for(ready[0])
                     if ready[0][0] in b"Dd":
-                        out.extend(await self._rows(self._server.alike()))
+                        out.extend(await self._rows(batch := self._server.alike()))
+                        if not ready and len(batch) > _FEW and batch[0][:1] == b"D":
+                            await self._further_rows()
+                            pacer.restart()
                         continue
                     if len(message := ready.popleft()) > _LONG_REPORT and message[0] in b"EN":
                         passed = self._report(message, await in_thread(self._report_masker(message)))
@@ -125,13 +128,22 @@ class ReplyForwarder:
             raise Malformed("the target sent a result out of turn")
         return entry.executions[0]
 
-    async def _rows(self, batch: list[bytes]) -> list[bytes]:
+    async def _rows(self, batch: Sequence[bytes]) -> list[bytes]:
         entry = self._current()
         if entry.hidden:
             entry.rows += batch
             return []
         rows = await self._running().rows(batch, self._cancel_withheld)
         return [fast_path.response(b"".join(rows))] if entry.for_function_call and rows else rows
+
+    async def _further_rows(self) -> None:
+        """Passes on the rest of a long result, which belongs to the same request, without cutting it into messages."""
+        while not self._server.ready:
+            await self._output.flush()
+            rows = await self._server.read_rows()
+            self._session.touch()
+            if rows:
+                self._output.buffer.extend(await self._rows(rows))
 
     async def _cancel_withheld(self) -> None:
         """Cancels a long result, unless that could undo a write that is to be kept, or hit another statement."""

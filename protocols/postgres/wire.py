@@ -2,14 +2,15 @@
 
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from protocols.contract import Malformed
+from protocols.database.joined_rows import DataRows
 from protocols.postgres import framing
 from protocols.transport.fields import FieldReader, TooLarge
-from protocols.transport.large import PartialMessage
+from protocols.transport.large import SLICE, PartialMessage
 
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 VERSION = 3 << 16
@@ -65,6 +66,20 @@ class Framer:
                 raise TooLarge(f"a message of {size - 4} bytes is over the limit of {self.limit} (max_message)")
         return messages
 
+    def feed_rows(self, data: bytes) -> tuple[Sequence[bytes], list[bytes]]:
+        """As `feed`, but the DataRow messages that come first are returned apart, and still joined."""
+        if self._partial and self._partial.size > SLICE:
+            return (), self.feed(data)
+        data, self._partial = (self._partial.whole() if self._partial else self.rest) + data, None
+        end, count = framing.measure_rows(data, self.limit + 4)
+        self.rest = b""
+        try:
+            return DataRows(data[:end], count), self.feed(data[end:])
+        except Malformed:
+            if not count:
+                raise
+            return DataRows(data[:end], count), []
+
 
 class MessageStream:
     """A reader of whole messages from a stream of bytes."""
@@ -82,6 +97,17 @@ class MessageStream:
             if not (data := await self._read()):
                 raise EOFError
             self.ready.extend(self.framer.feed(data))
+
+    async def read_rows(self) -> Sequence[bytes]:
+        """Reads on once, and returns the rows that come before any other message. Call it only if none is ready."""
+        if len(self.framer.rest) >= 5:
+            # It is a bad header, for which this raises.
+            self.framer.feed(b"")
+        if not (data := await self._read()):
+            raise EOFError
+        rows, others = self.framer.feed_rows(data)
+        self.ready.extend(others)
+        return rows
 
     async def next(self) -> bytes:
         if not self.ready:

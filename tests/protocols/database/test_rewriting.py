@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from protocols.contract import RowTemplate
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import Packets
 from protocols.mysql import framing as mysql
 from protocols.postgres import framing as postgres
 from protocols.postgres.wire import Framer

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from protocols.contract import Malformed
-from protocols.database.packets import Packets
+from protocols.database.joined_rows import Packets
 from protocols.mysql import framing, wire
 from tests.harness.compiled import both_forms, outcome
 from tests.harness.tables import damaged, random_columns

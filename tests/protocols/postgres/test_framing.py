@@ -1,12 +1,14 @@
 """The compiled loops against their plain form, and long cells against short ones."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
 from protocols.contract import Column
 from protocols.postgres import cells, copy, wire
 from protocols.transport import large
+from protocols.transport.fields import TooLarge
 from tests.harness.compiled import both_forms, outcome
 from tests.harness.tables import damaged, random_columns
 
@@ -53,3 +55,26 @@ def test_a_binary_record_is_read_alike_in_slices_of_any_size(monkeypatch):
         whole = cells.readable(2249, data)
         monkeypatch.setattr(large, "SLICE", dice.randrange(5, 12))
         assert cells.readable(2249, data) == whole
+
+
+def test_joined_rows_are_the_first_messages_wherever_the_stream_is_cut():
+    dice = random.Random(4)
+    for _ in range(200):
+        sent = [wire.message(dice.choice([b"D"] * 5 + [b"N"]), b"a" * dice.choice([0, 3, 9, 20_000])) for _ in range(8)]
+        data, framer, got = b"".join(sent), wire.Framer(1 << 20), []
+        near = (min(len(b"".join(sent[:at])) + dice.randrange(9), len(data)) for at in dice.choices(range(8), k=6))
+        for start, end in pairwise(sorted({0, len(data), *near})):
+            rows, others = framer.feed_rows(data[start:end])
+            assert all(row[:1] == b"D" for row in rows)
+            got += [*rows, *others]
+        assert got == sent
+        bad, forms = damaged(dice, data), both_forms("protocols.postgres.framing")
+        assert forms[0].measure_rows(bad, 100) == forms[1].measure_rows(bad, 100)
+
+
+def test_joined_rows_come_before_the_error_for_one_that_is_too_large():
+    framer, row = wire.Framer(10), wire.message(b"D", b"ab")
+    rows, others = framer.feed_rows(row + wire.message(b"D", bytes(11)))
+    assert (list(rows), others) == ([row], [])
+    with pytest.raises(TooLarge):
+        framer.feed_rows(b"")
