@@ -103,12 +103,14 @@ class MaskedStdStream:
             self._stream.resize(width, height)
 
     def slice_size(self, data: bytes, start: int) -> int:
-        """How many of the bytes from `start` on `feed` can take in a few milliseconds. It must be given them next."""
+        """As `MaskingStream.slice_size` in steps."""
         if self.exact and not self._recorded:
             return len(data) - start
-        if not self._terminal and (self._patch or self.in_head):
+        # At the head, and in a patch, the stream may be fed other pieces than it has prepared for.
+        may_split = not self._terminal and (self._patch or self.in_head)
+        if may_split:
             data, start = data[start : start + patch_slice_size(data, start, in_patch=bool(self._patch))], 0
-        return self._open().slice_size(data, start)
+        return self._open().slice_size(data, start, in_steps=not may_split)
 
     def feed(self, data: bytes) -> bytes:
         """Raises Withheld, as `release` and `close` do."""

@@ -72,7 +72,9 @@ class StreamResult:
                 self._since_turn = 0
                 await asyncio.sleep(0)
             with checks.fail_closed():
-                size = output.slice_size(data, start, stderr)
+                if not (size := output.slice_size(data, start, stderr)):
+                    self._since_turn = _FEW + 1
+                    continue
                 shown.append(output.feed(data[start : start + size], stderr))
                 attribution.in_stream(checks.subjects, output.identifiers)
             start += size

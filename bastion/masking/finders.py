@@ -3,12 +3,28 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from operator import itemgetter
 
-from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
 from bastion.masking.scanner import Scanner
 
-_END = itemgetter(1)
+_EFFORT, _END = itemgetter(0), itemgetter(1)
+# This much of a finder's effort is for what is done with its values, which cannot be done ahead.
+_VALUES_SHARE = 0.2
+
+
+@dataclass
+class _Ahead:
+    """The work done on a text that is expected next, which `advance` need not repeat."""
+
+    text: bytes
+    closed: bytes
+    hits: Mapping[object, list[Span]]
+    # What is left for `advance`, and the parts of it that forks could do, with the largest last.
+    effort: float
+    movable: list[tuple[float, ValueSource]]
+    done: dict[ValueSource, tuple[ValueFinder, Sequence[Values]]] = field(default_factory=dict)
 
 
 class Finders:
@@ -19,40 +35,85 @@ class Finders:
         self._sources = sources
         # They are made at first need. A text that comes whole needs only those whose triggers it sets off.
         self._finders: dict[ValueSource, ValueFinder] = {}
-        # The scan that `effort` made, which `advance` need not repeat.
-        self._scanned: tuple[bytes, Mapping[object, list[Span]]] | None = None
+        # At a line's end, a finder that is `within_lines` and has no hits is left out. Its `tail` is then `_rest`.
+        self._awake: dict[ValueSource, ValueFinder] = {}
+        self._rest: int | None = None
+        self._ahead: _Ahead | None = None
 
-    def effort(self, text: bytes, start: int) -> float:
-        """The sum of the finders' `effort`, if the window grew from `start` to be this text."""
-        closed = text + b"\n"
+    def effort(self, text: bytes, start: int, *, in_steps: bool) -> float:
+        """The finders' `effort`, if the window grew from `start` to be this text.
+
+        It is their sum, or `in_steps` the least that `work_ahead` can bring it down to.
+        """
+        closed, self._ahead = text + b"\n", None
         if (hits := self._scanner.find_few(closed, start)) is None:
             return math.inf
-        self._scanned = closed, hits
-        return sum(
-            finder.effort(text, _after(hits[source.scan_key], start) if source.scan_key in hits else (), start)
-            for source, finder in self._all().items()
-        )
+        total, movable = 0.0, []
+        for source, finder in self._all().items():
+            if not (own := hits.get(source.scan_key)) and source.within_lines:
+                continue
+            if effort := finder.effort(text, _after(own, start) if own else (), start):
+                total += effort
+                if in_steps and finder.forks:
+                    movable.append((effort, source))
+        movable.sort(key=_EFFORT)
+        self._ahead = _Ahead(text, closed, hits, total, movable)
+        if not movable:
+            return total
+        return max(movable[-1][0], total * _VALUES_SHARE + total - sum(map(_EFFORT, movable)))
+
+    def work_ahead(self, most: float) -> bool:
+        """Does about `most` of the effort on that text, unless `advance` has no more than that left. Says if it did.
+
+        Forks do the work, so nothing has changed if that text never comes.
+        """
+        ahead = self._ahead
+        if not (ahead and ahead.movable) or ahead.effort <= most:
+            return False
+        spent = 0.0
+        while ahead.movable and ahead.effort > most and (not spent or spent + ahead.movable[-1][0] <= most):
+            effort, source = ahead.movable.pop()
+            fork = self._finders[source].fork()
+            if self._rest is not None and source not in self._awake:
+                fork.tail = self._rest
+            own = _after(ahead.hits.get(source.scan_key, []), fork.keep_from)
+            ahead.done[source] = fork, fork.advance(ahead.text, ahead.closed, own, False)
+            spent, ahead.effort = spent + effort, ahead.effort - effort * (1 - _VALUES_SHARE)
+        return True
 
     def advance(self, text: bytes, final: bool) -> list[Values]:
-        scanned, self._scanned = self._scanned, None
-        if scanned and len(scanned[0]) == len(text) + 1 and scanned[0].startswith(text):
-            closed, hits = scanned
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.text == text:
+            closed, hits, done = ahead.closed, ahead.hits, {} if final else ahead.done
         else:
-            hits = self._scanner.find(closed := text + b"\n")
+            hits, done = self._scanner.find(closed := text + b"\n"), {}
         if final and not self._finders:
             finders = {each: each.finder() for each in self._sources if each.scan_key in hits or not each.triggers}
             self._finders = finders
         else:
             finders = self._all()
         found: list[Values] = []
+        ends_line, awake = not final and text.endswith(b"\n"), {}
         for source, finder in finders.items():
+            if ends_line and source.within_lines and source.scan_key not in hits:
+                continue
+            if source in done:
+                finders[source], values = done[source]
+                awake[source] = finders[source]
+                found += values
+                continue
+            if self._rest is not None and source not in self._awake:
+                finder.tail = self._rest
             # Another finder may keep the window far longer than this one needs it.
             own = _after(hits[source.scan_key], finder.keep_from) if source.scan_key in hits else ()
             found += finder.advance(text, closed, own, final)
+            awake[source] = finder
+        self._awake, self._rest = awake, len(text) if len(awake) < len(finders) else None
         return found
 
     def tentative(self, text: bytes) -> list[Values]:
         """The values that are undecided, if nothing follows."""
+        self._wake()
         if not (waiting := [(source, finder) for source, finder in self._finders.items() if finder.tail < len(text)]):
             return []
         hits = self._scanner.find(closed := text + b"\n")
@@ -64,8 +125,8 @@ class Finders:
 
     def tail(self, text: bytes, kinds: Set[str] | None = None) -> int:
         """The index before which no further value can start, or none of these kinds."""
-        index = len(text)
-        for source, finder in self._finders.items():
+        index = len(text) if self._rest is None else min(self._rest, len(text))
+        for source, finder in self._awake.items():
             if finder.tail < index and (kinds is None or not source.kinds.isdisjoint(kinds)):
                 index = finder.tail
         return index
@@ -74,18 +135,32 @@ class Finders:
         """Returns how many bytes after its first the window can drop, and moves the finders' indices down by that."""
         if len(self._finders) < len(self._sources):
             return 0
-        spare = max(min((finder.keep_from for finder in self._finders.values()), default=len(text)) - 1, 0)
-        for finder in self._finders.values() if spare else ():
-            finder.shift(spare)
+        needed = [finder.keep_from for finder in self._awake.values()]
+        if self._rest is not None:
+            needed.append(self._rest - CONTEXT)
+        if spare := max(min(needed, default=len(text)) - 1, 0):
+            for finder in self._awake.values():
+                finder.shift(spare)
+            if self._rest is not None:
+                self._rest -= spare
         return spare
 
     def rewind(self, text: bytes) -> None:
+        self._ahead = None
+        self._wake()
         for finder in self._finders.values():
             finder.rewind(text)
+
+    def _wake(self) -> None:
+        if self._rest is not None:
+            for source in self._finders.keys() - self._awake:
+                self._finders[source].tail = self._rest
+            self._awake, self._rest = dict(self._finders), None
 
     def _all(self) -> dict[ValueSource, ValueFinder]:
         if len(self._finders) < len(self._sources):
             self._finders = {source: self._finders.get(source) or source.finder() for source in self._sources}
+            self._awake = dict(self._finders)
         return self._finders
 
 

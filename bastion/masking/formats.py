@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import groupby, islice
 
+from bastion.masking.scanner import Pattern
+
 
 class FileKind(IntEnum):
     """How hard a stream is to mask, from the easiest to the hardest. A stream's kind only ever rises."""
@@ -38,8 +40,8 @@ _BLOCK = 1024
 _MANY_AT_FIRST, _MANY, _SEVERAL = 10, 16, 4
 _NOT_CONTROLS = bytes(byte for byte in range(256) if byte not in _CONTROLS)
 _TWO_CONTROLS = re.compile(rb"([\0%b])(?!\1)[\0%b]" % (_CONTROLS, _CONTROLS))
-# Each signature in `_ANYWHERE` has a byte that is not among these.
-_USUAL = bytes(byte for byte in _NOT_CONTROLS if 0 < byte < 0xF8)
+# Each signature in `_ANYWHERE` has one of these bytes.
+_UNUSUAL = Pattern(rb"[\x00%b\xf8-\xff]" % _CONTROLS)
 
 Signatures = tuple[tuple[str, FileKind, re.Pattern[bytes]], ...]
 
@@ -128,7 +130,7 @@ class FormatSniffer:
             return None
         self._tail = window[-_OVERLAP:]
         found: list[FileFormat] = []
-        unusual = bool(window.translate(None, _USUAL))
+        unusual = _UNUSUAL.is_in(window)
         if unusual and _ANY.search(window):
             found += _search(_ANYWHERE, window, offset)
         if offset < HEAD_BYTES:

@@ -12,9 +12,8 @@ class MoshKeyMasker:
         self._tail = b""
 
     def hide(self, data: bytes) -> bytes:
-        window, start = self._tail + data, len(self._tail)
-        self._tail = window[-_LONGEST:]
+        tail, self._tail = self._tail, (self._tail + data[-_LONGEST:])[-_LONGEST:]
         # One byte is sought twenty times faster than several.
-        if b"H" not in window or b"MOSH CONNECT " not in window:
+        if not (b"H" in tail or b"H" in data) or b"MOSH CONNECT " not in (window := tail + data):
             return data
-        return _KEY.sub(lambda found: found[0][: -len(found[1])] + b"*" * len(found[1]), window)[start:]
+        return _KEY.sub(lambda found: found[0][: -len(found[1])] + b"*" * len(found[1]), window)[len(tail) :]

@@ -1,20 +1,18 @@
 import contextlib
 import threading
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
 import hyperscan
 
 from bastion.masking.detectors.contract import Span, ValueSource
-from bastion.masking.spans import HitCollector, note
+from bastion.masking.spans import HitCollector, Lines, note
 
 _END = itemgetter(1)
 _MANY_HITS = 3000
-_SAMPLE = 2048
+_SAMPLE = 1024
 _Hits = dict[object, list[Span]]
 
 
@@ -66,6 +64,20 @@ class Scanner:
         return False
 
 
+class Pattern:
+    """One pattern, for when it only matters whether a long text has it. Threads may share it."""
+
+    def __init__(self, pattern: bytes) -> None:
+        self._database = _Database([(None, pattern, False)])
+
+    def is_in(self, text: bytes) -> bool:
+        try:
+            self._database.scan(text, lambda *_: True, None)
+        except hyperscan.ScanTerminated:
+            return True
+        return False
+
+
 class _Database:
     """One Hyperscan database, with each trigger's `scan_key`."""
 
@@ -85,23 +97,18 @@ class _Database:
     def find(self, text: bytes, start: int, most: int) -> _Hits:
         """Raises ScanTerminated at the `most`th hit after `start`."""
         # Where most lines have the sign, as the first few show, looking for it would only add work.
-        if self._sign and len(text) > 2 * _SAMPLE:
+        if self._sign and len(text) > 4 * _SAMPLE:
             sample = self._sign.find(text[:_SAMPLE], 0, -1).get(None, [])
             if 3 * len(sample) <= 2 * text.count(b"\n", 1, _SAMPLE):
                 signs = self._sign.find(text, start, most).get(None, [])
-                return self._in_lines(text, [end for _, end in signs], start, most)
+                return self._in_lines(text, signs, start, most)
         return self._collect(text, start, most)
 
-    def _in_lines(self, text: bytes, ends: list[int], start: int, most: int) -> _Hits:
-        """Scans only the lines that have these ends."""
-        lines = [b"\n", *[text[text.rfind(b"\n", 0, end - 1) + 1 : end] for end in ends]]
-        edges = list(accumulate(map(len, lines)))
-        shifts = [0, *[end - edge for end, edge in zip(ends, edges[1:], strict=True)]]
-        following = bisect_left(ends, start) + 1
-        hits = self._collect(b"".join(lines), start - shifts[following] if following < len(shifts) else edges[-1], most)
-        for spans in hits.values():
-            spans[:] = [(low + (shift := shifts[bisect_left(edges, high)]), high + shift) for low, high in spans]
-        return hits
+    def _in_lines(self, text: bytes, signs: list[Span], start: int, most: int) -> _Hits:
+        """Scans only the lines that end where these do."""
+        lines = Lines(text, signs)
+        hits = self._collect(lines.joined(), lines.index_of(start), most)
+        return {key: lines.in_text(spans) for key, spans in hits.items()}
 
     def _collect(self, text: bytes, start: int, most: int) -> _Hits:
         hits: _Hits = {}

@@ -34,10 +34,13 @@ class Search:
         self.window = window
         self._finders = Finders(scanner, sources)
 
-    def effort(self, added: bytes) -> float:
+    def effort(self, added: bytes, *, in_steps: bool) -> float:
         """What the finders would spend on this text, if it came next."""
         text = self.window.text
-        return self._finders.effort(text + added, len(text))
+        return self._finders.effort(text + added, len(text), in_steps=in_steps)
+
+    def work_ahead(self, most: float) -> bool:
+        return self._finders.work_ahead(most)
 
     def advance(self, take: Callable[[Window, Values], None], *, final: bool) -> None:
         """Passes each value that has become certain to `take`, and then moves the window up."""

@@ -22,6 +22,8 @@ class Slicer:
         self._next = _FIRST
         # A slice that proves too long has been scanned in vain, so after one the slices grow slowly.
         self._growth = 4.0
+        # The slice that is being worked on in steps.
+        self._begun = b""
 
     def slices(self, data: bytes) -> Iterator[bytes]:
         """The tracker must read each before the next is asked for."""
@@ -29,16 +31,31 @@ class Slicer:
         while start < len(data):
             yield data[start : (start := start + self.size(data, start))]
 
-    def size(self, data: bytes, start: int = 0) -> int:
-        """How many bytes from `start` on. The tracker must read just those next."""
-        if (left := len(data) - start) <= _SMALLEST:
-            return left
+    def size(self, data: bytes, start: int = 0, *, in_steps: bool = False) -> int:
+        """How many bytes from `start` on. The tracker must read just those next.
+
+        `in_steps` allows longer slices. Zero then means that a step was taken, and that it should be asked again.
+        """
+        piece, self._begun = self._begun, b""
+        if not (piece and data.startswith(piece, start)):
+            if (left := len(data) - start) <= _SMALLEST:
+                return left
+            piece = self._cut(data, start, in_steps)
+        if self._tracker.work_ahead(_EFFORT):
+            self._begun = piece
+            return 0
+        if (drawn := self._tracker.draw_ahead(piece, _SCREEN_EFFORT)) < len(piece):
+            self._next = min(self._next, max(drawn * 3 // 2, _SMALLEST))
+        return drawn
+
+    def _cut(self, data: bytes, start: int, in_steps: bool) -> bytes:
+        left = len(data) - start
         while True:
             size = min(left, self._next)
             # At the end of a line the finders have the least to hold back.
             if size < left and (end := data.rfind(b"\n", start + size * 3 // 4, start + size)) > 0:
                 size = end + 1 - start
-            effort = self._tracker.effort(piece := data[start : start + size])
+            effort = self._tracker.effort(piece := data[start : start + size], in_steps=in_steps)
             share = _MARGIN * _EFFORT / effort
             # A short and cheap rest says nothing against a longer slice.
             if size < left or size * min(share, self._growth) > self._next or share < 1:
@@ -46,7 +63,4 @@ class Slicer:
             fits = effort <= _EFFORT or size <= _SMALLEST
             self._growth = min(self._growth * 1.25, 4) if fits else 1
             if fits:
-                break
-        if (drawn := self._tracker.draw_ahead(piece, _SCREEN_EFFORT)) < size:
-            self._next = min(self._next, max(drawn * 3 // 2, _SMALLEST))
-        return drawn
+                return piece

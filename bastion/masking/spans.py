@@ -43,6 +43,52 @@ def note(trigger: cython.Py_ssize_t, start: object, end: Any, flags: object, col
     return None if collector._room else True
 
 
+@cython.cclass
+class Lines:
+    """The lines of a text that end where some hits do, as a text of their own that begins with a line feed."""
+
+    _lines: list[bytes]
+    # For each line, where it ends in that text, and how much later it is in the whole.
+    _ends: list[int]
+    _shifts: list[int]
+
+    def __init__(self, text: bytes, hits: list[tuple[int, int]]) -> None:
+        self._lines, self._ends, self._shifts = [b"\n"], [1], [0]
+        size: cython.Py_ssize_t = 1
+        for hit in hits:
+            end: cython.Py_ssize_t = hit[1]
+            start: cython.Py_ssize_t = text.rfind(b"\n", 0, end - 1) + 1
+            size += end - start
+            self._lines.append(text[start:end])
+            self._ends.append(size)
+            self._shifts.append(end - size)
+
+    def joined(self) -> bytes:
+        return b"".join(self._lines)
+
+    def index_of(self, index: int) -> int:
+        """What ends after this index of the whole text, ends after the result in the joined one."""
+        for line in range(1, len(self._ends)):
+            if self._ends[line] + self._shifts[line] >= index:
+                return max(index - self._shifts[line], self._ends[line - 1])
+        return self._ends[-1]
+
+    def in_text(self, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Moves spans, which are in order of their ends, from the joined text to the whole."""
+        moved = []
+        line: cython.Py_ssize_t = 0
+        line_end: cython.Py_ssize_t = 1
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        for start, end in spans:
+            while line_end < end:
+                line += 1
+                line_end = self._ends[line]
+            shift: cython.Py_ssize_t = self._shifts[line]
+            moved.append((start + shift, end + shift))
+        return moved
+
+
 def shifted(spans: list[tuple[int, int]], shift: cython.longlong) -> list[tuple[int, int]]:
     moved = []
     start: cython.longlong
@@ -62,6 +108,11 @@ def _end(span: tuple[int, int]) -> cython.longlong:
     return span[1]
 
 
+@cython.cfunc
+def _index(index: cython.longlong) -> cython.longlong:
+    return index
+
+
 def between(spans: list[tuple[int, int]], low: cython.longlong, high: cython.longlong) -> list[tuple[int, int]]:
     """The spans that start from `low` up to `high`."""
     return [span for span in spans if low <= _start(span) < high]
@@ -69,6 +120,10 @@ def between(spans: list[tuple[int, int]], low: cython.longlong, high: cython.lon
 
 def ending_after(spans: list[tuple[int, int]], offset: cython.longlong) -> list[tuple[int, int]]:
     return [span for span in spans if _end(span) > offset]
+
+
+def starts_from(starts: set[Any], offset: cython.longlong) -> set[Any]:
+    return {start for start in starts if _index(start) >= offset}
 
 
 def add_starts(starts: set[Any], spans: list[tuple[int, int]]) -> None:

@@ -72,10 +72,13 @@ class MaskingStream:
     def buffered(self) -> int:
         return self._stored + len(self._bytes) - self._sent
 
-    def slice_size(self, data: bytes, start: int = 0) -> int:
-        """How many of the bytes from `start` on `feed` can take in a few milliseconds. It must be given them next."""
+    def slice_size(self, data: bytes, start: int = 0, *, in_steps: bool = False) -> int:
+        """How many of the bytes from `start` on `feed` can take in a few milliseconds. It must be given them next.
+
+        `in_steps` allows longer slices. Zero then means that the time went on preparing one, so ask again.
+        """
         self._begin()
-        size = self._slicer.size(data, start)
+        size = self._slicer.size(data, start, in_steps=in_steps)
         self._usable = True
         return size
 

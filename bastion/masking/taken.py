@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from bastion.masking.detectors.contract import Span
-from bastion.masking.spans import add_starts, distinct, ending_after, shifted, with_new_ends
+from bastion.masking.spans import add_starts, distinct, ending_after, shifted, starts_from, with_new_ends
 
 
 class Located(NamedTuple):
@@ -79,7 +79,7 @@ class TakenValues:
                 {kind: kept for kind, spans in by_kind.items() if (kept := ending_after(spans, index))}
                 for by_kind in (self._spans, self._narrowed)
             )
-            self._starts = {kind: set(filter(index.__le__, self._starts[kind])) for kind in self._spans}
+            self._starts = {kind: starts_from(self._starts[kind], index) for kind in self._spans}
 
     def _move(self, origin: int) -> None:
         shift, self.origin = self.origin - origin, origin

@@ -50,6 +50,8 @@ class ValueTracker:
         self._screen: Screen | None = None
         self._unread = b""
         self._block = self._edits = 0
+        # The part of the latest `effort` that is not the finders'.
+        self._own_effort = 0.0
         # What was found on the screen. It is taken after what the stream's own order has found in the same bytes.
         self._drawn: list[Located] = []
 
@@ -73,10 +75,16 @@ class ValueTracker:
             return self._edit(parts, flush, final=final)
         return self._extend(parts, final=final)
 
-    def effort(self, data: bytes) -> float:
-        """About how many microseconds it could take at worst to read these bytes next, leaving out the screen."""
+    def effort(self, data: bytes, *, in_steps: bool) -> float:
+        """About how many microseconds it could take at worst to read these bytes next, leaving out the screen.
+
+        With `in_steps`, it is the longest step if `work_ahead` comes first.
+        """
         text, effort = self._whole(data), _BYTE_EFFORT * len(data)
+        # Work done ahead serves only if the finders then get just this text.
+        in_steps = in_steps and not (self._screen or self._visible.follows_cursor)
         if escapes.has_tokens(text):
+            in_steps = False
             text, styles = escapes.STYLE.subn(b"", text)
             effort += _STYLE_EFFORT * styles + _TOKEN_EFFORT * sum(map(text.count, b"\x1b\x0e\x0f"))
             edits = _EDITS_PER_BLOCK * ((self.end + len(data)) // _BLOCK - self._block + 1) - self._edits
@@ -86,7 +94,12 @@ class ValueTracker:
             effort += _STAR_EFFORT * text.count(b"*")
         if self._screen:
             effort += _LINE_EFFORT * text.count(b"\n")
-        return effort + self._searches[0].effort(text)
+        self._own_effort = effort
+        return effort + self._searches[0].effort(text, in_steps=in_steps)
+
+    def work_ahead(self, most: float) -> bool:
+        """Takes one step, if `read` could otherwise take more than `most` for those bytes. Returns whether it did."""
+        return self._searches[0].work_ahead(most - self._own_effort)
 
     def draw_ahead(self, data: bytes, effort: float) -> int:
         """Draws the start of these bytes for as long as `effort` lasts, and returns how many. `read` must follow.

@@ -129,6 +129,11 @@ class VisibleText:
         """What an index needs to be an offset, if that is the same for all."""
         return self._shifts[0] if len(self._shifts) == 1 else None
 
+    @property
+    def follows_cursor(self) -> bool:
+        """Whether text without tokens may yet be read otherwise than it is written."""
+        return self._tmux is not None
+
     def offsets(self, spans: list[Span]) -> list[Span]:
         if len(self._shifts) == 1:
             return shifted(spans, self._shifts[0])

@@ -45,8 +45,8 @@ def _slices(masker: Masker, data: bytes) -> tuple[float, int, float]:
     """Feeds a stream as the relay does. Returns the seconds in all, the most held back, and the slowest slice's."""
     stream, start, held, most, times = masker.stream(terminal=True), 0, 0, 0, [time.process_time()]
     while start < len(data):
-        size = stream.slice_size(data, start)
-        held += size - len(stream.feed(data[start : start + size])[1])
+        if size := stream.slice_size(data, start, in_steps=True):
+            held += size - len(stream.feed(data[start : start + size])[1])
         start, most = start + size, max(most, held)
         times.append(time.process_time())
     stream.close()

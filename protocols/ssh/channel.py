@@ -36,7 +36,7 @@ class Multiplexer(Protocol):
     def attach(self, channel: "Channel") -> int: ...
     def detach(self, number: int) -> None: ...
     def widen(self, number: int) -> bool: ...
-    def send(self, kind: int, payload: bytes) -> None: ...
+    def send(self, kind: int, *parts: bytes) -> None: ...
     def gathering(self) -> AbstractContextManager[None]: ...
     @property
     def congested(self) -> bool: ...
@@ -281,7 +281,7 @@ class Channel:
         part = data[: min(self._send_window, self._send_size)]
         if part and not self._sent_eof:
             self._send_window -= len(part)
-            self._send(STDERR if stderr else DATA, (uint32(1) if stderr else b"") + string(part))
+            self._send(STDERR if stderr else DATA, (uint32(1) if stderr else b"") + uint32(len(part)), part)
         return len(part)
 
     def request(self, name: bytes, payload: bytes = b"") -> None:
@@ -310,9 +310,9 @@ class Channel:
             self.lost()
         self._wake()
 
-    def _send(self, kind: int, payload: bytes = b"") -> None:
+    def _send(self, kind: int, *parts: bytes) -> None:
         if self._open and not self._sent_close:
-            self.connection.send(kind, self._peer + payload)
+            self.connection.send(kind, self._peer, *parts)
 
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, []

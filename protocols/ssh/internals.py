@@ -133,8 +133,8 @@ class BaseConnection(SSHConnection):
             self._wide.add(number)
         return number in self._wide
 
-    def send(self, kind: int, payload: bytes) -> None:
-        self.send_packet(kind, payload)
+    def send(self, kind: int, *parts: bytes) -> None:
+        self.send_packet(kind, *parts)
 
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:

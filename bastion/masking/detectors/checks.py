@@ -321,19 +321,6 @@ def printed_phones(
     return values
 
 
-def after_trunk_zero(text: bytes, hits: list[tuple[int, int]]) -> list[int]:
-    """The ends of the hits that have a number's leading zero 11 to 15 bytes before them."""
-    ends = []
-    index: cython.Py_ssize_t
-    for hit in hits:
-        end: cython.Py_ssize_t = hit[1]
-        for index in range(max(1, end - 15), end - 10):
-            if text[index] == 48 and not _class(text, index - 1) & _DIGIT:
-                ends.append(end)
-                break
-    return ends
-
-
 def possible_keys(text: bytes, hits: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Leaves out the hits in a word that only a table's delimiter and a digit follow, since that is no key."""
     kept = []

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from bastion.masking.spans import between
 
@@ -46,6 +46,14 @@ class ValueFinder(ABC):
 
     # Everything that starts before this index has been reported.
     tail = 1
+    # Whether `fork` gives a finder that is independent of this one.
+    forks = False
+
+    def fork(self) -> Self:
+        # `copy` takes ten times as long.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     @property
     def keep_from(self) -> int:
@@ -100,6 +108,8 @@ class ValueSource:
     sign: bytes = b""
     # Given the text, it turns the triggers' hits into the finders'. It runs once for all that share the `scan_key`.
     refine: Callable[[bytes, list[Span]], list[Span]] | None = None
+    # Its finder has no state but `tail`, finds nothing without a hit, and leaves nothing undecided after a line feed.
+    within_lines: bool = False
 
 
 def bounded(
@@ -113,16 +123,21 @@ def bounded(
     effort: int = EFFORT,
     spelt_out: tuple[bytes, ...] = (),
     sign: bytes = b"",
+    within_lines: bool = True,
 ) -> ValueSource:
     """A source of values that have a bounded length, so that finding them needs no state.
 
     `without_hits` is a quicker `pending`, for a text in which no trigger has hit. `effort` is for each hit.
     """
     finder = partial(_BoundedFinder, kind, confirm, pending, without_hits or pending, effort)
-    return ValueSource(frozenset([kind]), triggers, finder, needs_starts, spelt_out=spelt_out, sign=sign)
+    return ValueSource(
+        frozenset([kind]), triggers, finder, needs_starts, spelt_out=spelt_out, sign=sign, within_lines=within_lines
+    )
 
 
 class _BoundedFinder(ValueFinder):
+    forks = True
+
     def __init__(self, kind: str, confirm: Confirm, pending: Pending, without_hits: Pending, effort: int) -> None:
         self._kind = kind
         self._confirm = confirm
@@ -156,7 +171,8 @@ class _BoundedFinder(ValueFinder):
 
 def effort_of_reading(text: bytes, start: int, *, per_byte: float, per_line: float) -> float:
     """The `effort` of a finder that may read all of the text from `start` on, whether or not it has hits."""
-    return per_byte * (len(text) - start) + per_line * max(text.count(b"\n", start), text.count(b"\r", start))
+    lines = max(text.count(b"\n", start), text.count(b"\r", start) if text.find(b"\r", start) >= 0 else 0)
+    return per_byte * (len(text) - start) + per_line * lines
 
 
 def _bytes(character: str) -> bytes:

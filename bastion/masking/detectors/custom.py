@@ -124,7 +124,8 @@ def word_list(kind: str, words: Collection[str]) -> ValueSource:
         starts = (found.start() for found in _WORD_START.finditer(text, max(0, len(text) - longest)))
         return next((start for start in starts if _folded(text[start:]) in beginnings), len(text))
 
-    return bounded(kind, tuple(map(any_case, sorted(words))), confirm, pending)
+    within_lines = not any("\n" in word for word in words)
+    return bounded(kind, tuple(map(any_case, sorted(words))), confirm, pending, within_lines=within_lines)
 
 
 def _folded(text: bytes) -> str:

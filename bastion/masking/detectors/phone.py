@@ -10,7 +10,7 @@ from functools import cache, partial
 import phonenumbers
 from phonenumbers import PhoneMetadata
 
-from bastion.masking.detectors.checks import after_trunk_zero, international_phones, printed_phones
+from bastion.masking.detectors.checks import international_phones, printed_phones
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import NUMBER_SIGN, is_among_numbers, is_whole, number_tail, stands_alone
 from bastion.masking.detectors.keywords import labelled
@@ -47,9 +47,9 @@ _PRINTED = (
     # ITU-T E.123's national forms, whatever the country: an area code in brackets, or after a trunk zero.
     rb"\(0?[1-9]\d{0,3}\) ?\d{3,4}[ -]\d{3,4}",
 )
-# As a trigger this would add half to the time of a scan for numbers, so only its end is one.
+# Its trigger is looser, and has no start, since that is quicker to scan for.
 _TRUNK = re.compile(rb"\D0[1-9](?:\d{0,2}[ -]\d{3}(?:[ -]\d{3,4}| \d\d \d\d)|\d?[ -]\d{4}[ -]\d{4})\D\Z")
-_TRUNK_END = rb"\d[ -]\d{3,4}[ -]\d\d(?:\d\d?| \d\d)\D"
+_TRUNK_END = rb"\D0[1-9]\d{0,2}[ -]\d{3,4}[ -]\d\d(?:\d\d?| \d\d)\D"
 
 
 def _endings(text: bytes, position: int) -> Iterator[tuple[bytes, int]]:
@@ -120,7 +120,7 @@ _confirm_printed = partial(printed_phones, _lengths, _dialled, _printed)
 
 
 def _confirm_trunk(text: bytes, hits: list[Span]) -> list[Span]:
-    found = (_TRUNK.search(text, max(0, end - 16), end) for end in after_trunk_zero(text, hits))
+    found = (_TRUNK.search(text, max(0, end - 16), end) for _, end in hits)
     return _confirm_printed(text, [number.span() for number in found if number])
 
 
@@ -187,6 +187,6 @@ PHONE = (
         sign=NUMBER_SIGN,
         effort=10,
     ),
-    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False, sign=NUMBER_SIGN, effort=5),
+    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False, sign=NUMBER_SIGN, effort=15),
     *labelled("phone", _announced, "phonenumber call called calling dial whats zap ligue ligar llame llamar"),
 )

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
+from typing import Self
 
 from bastion.masking.detectors import json_strings
 from bastion.masking.detectors.contract import CONTEXT, EFFORT, Span, ValueFinder, Values, effort_of_reading
@@ -125,6 +126,7 @@ class LayoutFinder(ValueFinder):
     # The microseconds that it may take for a hit, and its readers for a byte.
     _HIT_EFFORT = EFFORT
     _BYTE_EFFORT = 2.0
+    forks = True
 
     def __init__(self, labelling: Labelling) -> None:
         self._labelling = labelling
@@ -212,10 +214,13 @@ class LayoutFinder(ValueFinder):
         if (end := self._in_string(text, self._position)) < self._position:
             self._position, self._reader = end, None
 
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin._reader = self._reader and copy(self._reader)
+        return twin
+
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
-        twin = copy(self)
-        twin._reader = copy(self._reader)
-        return twin.advance(closed[:-1], closed, hits, True)
+        return self.fork().advance(closed[:-1], closed, hits, True)
 
     def rewind(self, text: bytes) -> None:
         self._position, self._inside = min(self._position, len(text)), min(self._inside, len(text))

@@ -6,6 +6,14 @@ from typing import Any
 import cython
 
 
+@cython.cfunc
+def _is_number(text: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.bint:
+    index: cython.Py_ssize_t = start
+    while index < end and 48 <= text[index] <= 57:
+        index += 1
+    return start < index == end
+
+
 @cython.cclass
 class RegularRows:
     """A reader of rows that have one line, as many cells as their header, and no escape or wrapped cell.
@@ -87,9 +95,10 @@ class RegularRows:
             quoted: cython.bint = self._quotes and text[index] == 34
             if quoted:
                 start = index = index + 1
+            closer: cython.int = 92 if quoted else self._delimiter
             while index < stop:
                 byte = text[index]
-                if byte == 10 or byte == 13 or byte == 34 or byte == (92 if quoted else self._delimiter):
+                if byte == 10 or byte == 13 or byte == 34 or byte == closer:
                     break
                 if byte == 0xE2 and self._drawn:
                     return 0
@@ -107,9 +116,9 @@ class RegularRows:
                 end -= 1
             if not column:
                 # No prompt, footer or rule starts with a number and a delimiter.
-                numbered = not quoted and text[start:end].isdigit()
+                numbered = not quoted and _is_number(text, start, end)
                 # It may be the header of another table.
-                if end - start == 2 and text[start:end].lower() == b"id":
+                if end - start == 2 and not numbered and text[start:end].lower() == b"id":
                     return 0
             self._cells[column] = (start, end) if start < end and self._columns[column] is not None else None
             column += 1

@@ -27,8 +27,8 @@ class Line:
     def widen(self, number):
         return True
 
-    def send(self, kind, payload):
-        asyncio.get_running_loop().call_soon(self.far.receive, kind, PacketReader(payload, 4))
+    def send(self, kind, *parts):
+        asyncio.get_running_loop().call_soon(self.far.receive, kind, PacketReader(b"".join(parts), 4))
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 from bastion.gate.script import ScriptRecorder
 from bastion.gate.std_stream import MaskedStdStream
+from bastion.masking.finders import Finders
 from bastion.masking.fingerprints import SentText
 from protocols.contract import Action, Pair
 from recordings.cast import CastWriter
@@ -42,6 +43,15 @@ def test_costly_output_is_masked_a_slice_in_each_turn(inside, login, monkeypatch
     shown, turns = calls_by_turn(inside, monkeypatch, MaskedStdStream, "feed", job, len)
     assert shown == (b"*" * len(CPF) + b"\r\n") * 8000
     assert max(turns) <= 1500 * len(CPF)
+
+
+def test_a_table_from_a_command_is_masked_whole_though_its_slices_take_several_turns(inside, login, monkeypatch):
+    stream = inside.run(inside.admit(login, "web-1").begin(SCRIPT, Screen())).stream
+    row = b"1,%b,Ana Lima,+5511961234499\n"
+    job = stream.feed(row % CPF * 6000)
+    shown, turns = calls_by_turn(inside, monkeypatch, Finders, "work_ahead", job)
+    assert shown == row % (b"*" * len(CPF)) * 6000
+    assert max(turns) == 1
 
 
 def test_a_patch_that_keeps_ending_begins_few_streams_in_a_turn(inside, login, monkeypatch):

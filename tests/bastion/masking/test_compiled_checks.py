@@ -86,7 +86,6 @@ def test_both_forms_of_the_checks_agree():
         for hits in (wild, hits_of(rb"\D\d[\d ./-]{9,17}\d\D", text)):
             agree(module, "checked", dice.choice(("cpf", "cnpj", "card")), lambda _, start, end: start % 2, text, hits)
             agree(module, "printed_phones", *phone._confirm_printed.args, text, hits)
-            agree(module, "after_trunk_zero", text, hits)
             agree(module, "possible_keys", text, hits)
             for start, end in hits:
                 agree(module, "is_found_alone", dice.choice(("cpf", "card")), text, start + 1, end - 1)
@@ -104,12 +103,28 @@ def test_both_forms_of_the_loops_over_spans_agree():
         agree(module, "shifted", spans, offset)
         agree(module, "between", spans, 5, offset)
         agree(module, "ending_after", spans, offset)
+        agree(module, "starts_from", {start for start, _ in spans}, offset)
         agree(module, "with_new_ends", spans, others)
         agree(module, "distinct", {"a": spans, "b": others}, offset)
         agree(module, "paint", text, offset, spans)
         agree(module, "runs_of_stars", text.replace(b"1", b"*"), dice.choice((1, 160)))
         styled = frozenset(dice.sample("ab", dice.randint(0, 2)))
         agree(module, "masked", text, found, dice.choice(((), {"a"})), styled, lambda kinds, value: min(kinds) + value)
+
+
+def test_both_forms_map_chosen_lines_back_to_their_text():
+    dice = random.Random(5)
+    for _ in range(100):
+        text = b"\n%b\n" % b"\n".join(text_of(dice, 1) for _ in range(5))
+        chosen = [found.span() for found in re.finditer(rb"[^\n]+\n", text) if dice.random() < 0.6]
+        numbers = [span for span in hits_of(rb"\d+", text) if any(start <= span[0] < end for start, end in chosen)]
+        for form in both_forms("bastion.masking.spans"):
+            lines, index = form.Lines(text, chosen), dice.randrange(len(text))
+            found = hits_of(rb"\d+", lines.joined())
+            assert lines.in_text(found) == numbers
+            assert [end > lines.index_of(index) for _, end in found] == [end > index for _, end in numbers]
+            with pytest.raises(IndexError):
+                lines.in_text([(0, len(text) + 1)])
 
 
 def test_both_forms_of_the_reader_of_rows_agree():

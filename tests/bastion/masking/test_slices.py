@@ -3,6 +3,7 @@
 import pytest
 
 from bastion.masking import KINDS, MaskPlan
+from bastion.masking.detectors import BUILT_IN
 from bastion.masking.detectors.secrets import options
 from bastion.masking.grid import Grid
 from bastion.masking.layouts import pairs
@@ -22,8 +23,8 @@ def masker(engine):
 def in_slices(stream, data):
     start = 0
     while start < len(data):
-        size = stream.slice_size(data, start)
-        yield stream.feed(data[start : (start := start + size)])
+        size = stream.slice_size(data, start, in_steps=True)
+        yield stream.feed(data[start : (start := start + size)]) if size else (b"", b"")
 
 
 def on_screen(masker):
@@ -69,7 +70,46 @@ def test_slices_mask_what_one_piece_does(masker, screen):
     whole, sliced = (on_screen(masker) if screen else masker.stream(False) for _ in range(2))
     expected, outputs = [whole.feed(data), whole.close()], [*in_slices(sliced, data), sliced.close()]
     assert len(outputs) > 2
-    assert list(map(b"".join, zip(*outputs, strict=True))) == list(map(b"".join, zip(*expected, strict=True)))
+    assert joined(outputs) == joined(expected)
+
+
+def joined(outputs):
+    return [b"".join(each) for each in zip(*outputs, strict=True)]
+
+
+TABLE = b"id,last_name,cpf,phone\n" + b"1,Quorn,529.982.247-25,+5511961234499\n" * 900
+
+
+def test_steps_make_slices_longer_and_change_no_mask(masker):
+    plainly, start, count = masker.stream(False), 0, 0
+    while start < len(TABLE):
+        plainly.feed(TABLE[start : (start := start + plainly.slice_size(TABLE, start))])
+        count += 1
+    stream = masker.stream(False)
+    outputs = list(in_slices(stream, TABLE))
+    assert joined([*outputs, stream.close()])[0] == masker.text(TABLE.decode()).encode()
+    assert len([shown for shown, _ in outputs if shown]) < count * 0.8
+    assert stream.counts == plainly.counts
+
+
+@pytest.mark.parametrize("then", ["release", "close", "feed"])
+def test_work_on_a_slice_that_never_comes_changes_nothing(masker, then):
+    head = b"id,last_name,cpf,phone\n1,Quorn,529.982.247-25,+5511961234499\n2,Quo"
+    stream, other = masker.stream(False), masker.stream(False)
+    assert stream.feed(head) == other.feed(head)
+    assert stream.slice_size(TABLE, 25, in_steps=True) == 0
+    arguments = [b"rn,1,2\n3,Lima,"] if then == "feed" else []
+    assert getattr(stream, then)(*arguments) == getattr(other, then)(*arguments)
+    assert (stream.close(), stream.counts) == (other.close(), other.counts)
+
+
+def test_a_finder_that_is_left_out_at_a_line_feed_has_nothing_undecided_there():
+    sources = [source for sources in BUILT_IN.values() for source in sources if source.within_lines]
+    for case in map(plain, CASES):
+        for text in (b"\n%b\n" % case[:end] for end in (len(case) // 3, len(case) * 2 // 3, len(case))):
+            for finder in (source.finder() for source in sources):
+                assert not finder.advance(text, text + b"\n", (), False)
+                assert finder.tail == len(text), text
 
 
 def test_a_whole_text_is_cut_further_where_it_is_costly(masker):

@@ -25,9 +25,9 @@ class Link:
     def gathering(self):
         return contextlib.nullcontext()
 
-    def send(self, kind, payload):
+    def send(self, kind, *parts):
         if kind == DATA:
-            self.packets.append(PacketReader(payload, 4).string())
+            self.packets.append(PacketReader(b"".join(parts), 4).string())
 
 
 async def write_by_degrees(dice):

@@ -59,6 +59,8 @@ def last_line(text: bytes) -> bytes:
 
 
 class _PlaceFinder(ValueFinder):
+    forks = True
+
     def __init__(self, locate: Locate, effort: int) -> None:
         self._effort = effort
         self._locate = locate
