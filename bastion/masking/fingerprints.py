@@ -222,8 +222,7 @@ def reveal_of(kind: str) -> Fingerprint:
 def may_contain_mask(data: bytes) -> bool:
     if len(data) <= scanning.WINDOW:
         return b"*" in data or b"\\u002" in data or _TOKEN.search(data) is not None
-    pieces = large.slices(data, scanning.WINDOW, overlap=4)
-    return any(b"*" in each or b"\\u002" in each for each in pieces) or scanning.search(_TOKEN, data) is not None
+    return large.has(b"*", data) or large.has(b"\\u002", data) or scanning.search(_TOKEN, data) is not None
 
 
 def last_line(text: bytes) -> bytes:

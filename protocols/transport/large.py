@@ -36,7 +36,9 @@ def gathered(pieces: Iterable[bytes | bytearray]) -> bytes:
 
 
 def copied(buffer: bytearray) -> bytes:
-    return gathered(buffer[at : at + LARGE] for at in range(0, len(buffer), LARGE))
+    whole = _with_room(len(buffer))
+    whole.writelines(buffer[at : at + LARGE] for at in range(0, len(buffer), LARGE))
+    return whole.getvalue()
 
 
 def part(data: bytes, start: int, end: int) -> bytes:
@@ -58,6 +60,13 @@ def contains(pattern: re.Pattern[bytes], data: bytes, start: int = 0, end: int |
     if len(data) <= SLICE:
         return pattern.search(data, start, SLICE if end is None else end) is not None
     return any(map(pattern.search, slices(data, SLICE, start, end, overlap=16)))
+
+
+def has(word: bytes, data: bytes) -> bool:
+    """The same as `word in data`."""
+    if len(data) <= LARGE:
+        return word in data
+    return any(data.find(word, at, at + LARGE + len(word)) >= 0 for at in range(0, len(data), LARGE))
 
 
 def runs(repeated: re.Pattern[bytes], data: bytes, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -9,6 +9,7 @@ from bastion.masking.json_parts import is_document
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_stream import JsonStream
 from protocols.contract import FieldMasks, Malformed, Write, WrittenBack
+from protocols.transport import large
 from protocols.transport.pacing import batches, checkpoint
 from protocols.transport.scanning import finditer
 from recordings.sanitise import printable
@@ -54,7 +55,7 @@ def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[Writ
             paths = KeyPaths(fields, write.layout) if write.layout else KeyPaths.in_column(column, masker.plan.keys)
         if not (has_places or fingerprints.may_contain_mask(data)):
             # Most documents have a null, so of those whose nulls are under the same keys, only one is judged.
-            if b"null" not in data or (outline := _keys_of_nulls(data)) in outlines:
+            if not large.has(b"null", data) or (outline := _keys_of_nulls(data)) in outlines:
                 continue
             outlines.update([outline] if outline else [])
         if write.layout or column.form == "json" or is_document(data) or (data == b"null" and not write.resolved):

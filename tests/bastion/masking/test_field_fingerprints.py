@@ -8,7 +8,7 @@ from bastion.masking import MaskPlan
 from bastion.masking.fingerprints import SentText, ShownMasks, context, looks_masked, may_contain_mask, token_kinds
 from bastion.masking.rows import RowMasker
 from protocols.contract import Column
-from protocols.transport import scanning
+from protocols.transport import large, scanning
 
 QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 STYLES = st.sampled_from(["redact", "partial", "token"])
@@ -63,6 +63,6 @@ def test_a_mask_at_the_edge_of_a_line_is_known_after_its_only_neighbour_is_edite
 
 @pytest.mark.parametrize("mask", [b"*", b"\\u002a", b"cpf_abcdefghijklmnop ", b"cpf_abcdefghijklmnopq", b"\\u00"])
 def test_a_long_value_is_searched_for_masks_as_a_short_one_wherever_it_is_cut(mask):
-    for before in range(scanning.WINDOW - len(mask), scanning.WINDOW + 1):
+    for before in range(large.LARGE - len(mask), large.LARGE + 1):
         long = b" " * before + mask + b" " * scanning.WINDOW
         assert may_contain_mask(long) == may_contain_mask(mask)
