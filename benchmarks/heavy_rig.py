@@ -7,8 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
+from benchmarks.rig import succeeded
 from benchmarks.turns import WrongResult
 from benchmarks.typist import Typist
 from tests.conformance import heavy
@@ -72,7 +74,7 @@ class HeavyRig:
             done = subprocess.CompletedProcess(given.name, running.returncode, stdout.read(), stderr.read())
         refused = bool(done.returncode and _TOO_LARGE.search(done.stderr[-2000:] + done.stdout[-2000:]))
         if not (refused or given.went_well(done)):
-            raise WrongResult(f"{given.name} ended with {done.returncode}: {done.stderr[-500:]!r}")
+            raise WrongResult(f"{given.name} ended with {done.returncode}: {(done.stdout[:300], done.stderr[-500:])}")
         return Cost(max(echoes), step, spent, max(peak - memory, 0), refused)
 
 
@@ -105,10 +107,10 @@ def _listings(folder: Path, host: Sshd, scale: float) -> Iterator[tuple[str, Cos
 def _replays(rig: HeavyRig, subject: Postgres, scale: float) -> Iterator[tuple[str, Cost]]:
     count, auditor = heavy.sized(60_000, scale), rig.bastion.user("rita")
     script = "".join(f"select {n}, 'Recife' as city;\n" for n in range(count))
-    rig.ana.run(*subject.reading_input(rig.ana), input=script.encode(), timeout=_PATIENCE)
+    succeeded(rig.ana.run(*subject.reading_input(rig.ana), input=script.encode(), timeout=_PATIENCE))
 
     def ended() -> str | None:
-        latest = json.loads(auditor.verb("sessions", "--user", "ana", "--json"))[0]
+        latest = max(json.loads(auditor.verb("sessions", "--user", "ana", "--json")), key=itemgetter("started"))
         return latest["id"] if latest["ended"] else None
 
     replay = "ssh", "bastion", "--", "replay", until(ended), "--text"
