@@ -152,7 +152,7 @@ class CommandLoop:
                 raise
             raise _RefusedByGate(refusal.code, str(await self._undo_deletes(refusal))) from None
         self._deleted |= not action.read_only and any(pair.verb == "delete" for pair in action.pairs)
-        if waiter.waited and not await analysis.catalogue.unchanged():
+        if waiter.waited and not await self._planner.still_holds(analysis):
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
         if analysis.plan is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from protocols.contract import SessionView
+from protocols.contract import Code, Refused, SessionView
 from protocols.mysql.analysis import tokens
 from protocols.mysql.analysis.catalogue import tables_in
 from protocols.mysql.analysis.facts import lockable
@@ -24,6 +24,7 @@ from protocols.transport.copying import fast_replace
 
 # Each sql_mode reads these alike, since they have no backslash and no double quote around them.
 _CONSTANT = re.compile(rb"('[^'\\]*+'|[0-9](?<![\w$.@\x80-\xff][0-9])[0-9]*+(?:\.[0-9]++)?+(?![\w$.\x80-\xff]))")
+_MOST_TRIES = 4
 _COMMENT = re.compile(r"#|--|/\*")
 _WITH_ROWS = ("SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE")
 _PLANNED = (*_WITH_ROWS, "BEGIN", "START", "COMMIT", "ROLLBACK")
@@ -83,22 +84,31 @@ class Planner:
         describe = partial(
             describer.describe, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
         )
-        analysis = await describe(statement, view.fields)
-        if await self._wait_for_changes(analysis) and not await analysis.catalogue.unchanged():
+        for _ in range(_MOST_TRIES):
             analysis = await describe(statement, view.fields)
+            if not await self._wait_for_changes(analysis) or await analysis.catalogue.unchanged():
+                break
+        else:
+            raise Refused(Code.CHANGING, "the tables that this statement uses keep being redefined; try it again")
         if pieces and analysis.workings and _can_be_planned(analysis):
             plan = _plan(analysis, analysis.workings, pieces)
             self._plans.keep(view, plan, key)
             return plan.analysis
         return analysis
 
+    async def still_holds(self, analysis: StatementAnalysis) -> bool:
+        """Whether the catalogue is the same for a statement that has waited since it was described."""
+        await self._wait_for_changes(analysis)
+        return await analysis.catalogue.unchanged()
+
     async def _wait_for_changes(self, analysis: StatementAnalysis) -> bool:
         """Returns whether it looked for any, after which the catalogue must be checked.
 
         A statement queues behind a change that waits for a burst's lock, and so runs under the new definition. A read
-        is checked again before its rows pass, but a write cannot be taken back.
+        is checked again before its rows pass, but what goes into a table or a variable cannot be taken back.
         """
-        if analysis.action.read_only or analysis.action.leak or analysis.under_locks:
+        only_reads = analysis.action.read_only and not analysis.names_user_variables
+        if only_reads or analysis.action.leak or analysis.under_locks:
             return False
         if tables := lockable(analysis.catalogue.facts or {}):
             await self._connection.wait_for_changes(tables)

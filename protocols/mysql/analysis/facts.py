@@ -164,9 +164,9 @@ class FactReader:
 
 
 def lockable(facts: Mapping[Fact, Rows]) -> list[str]:
-    """The quoted names of the tables among these that a burst may lock."""
+    """The quoted names of those that may be tables. MariaDB's catalogue leaves out one that is being renamed."""
     stored = ((fact, rows) for fact, rows in facts.items() if fact[0] == "relation" and fact[1].lower() not in SYSTEM)
-    return [_name(fact) for fact, rows in stored if _Known(rows).is_table]
+    return [_name(fact) for fact, rows in stored if not _Known(rows).is_view]
 
 
 def _showing(fact: Fact, is_view: bool) -> list[str]:

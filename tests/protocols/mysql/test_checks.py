@@ -222,3 +222,11 @@ def test_a_lost_connection_is_not_opened_again_to_free_its_locks(locker):
     locker.run(lost.stream.wait_eof())
     locker.run(locker.connection.unlock())
     assert locker.server is lost and locker.connection.losses == 1
+
+
+def test_a_table_that_the_catalogue_leaves_out_may_have_a_change_waiting():
+    found = {"left out": (), "t": (("table", "BASE TABLE", "InnoDB"),), "v": (("table", "VIEW", ""),)}
+    assert facts.lockable({("relation", "d", name): each for name, each in found.items()}) == [
+        "`d`.`left out`",
+        "`d`.`t`",
+    ]

@@ -122,7 +122,9 @@ def test_a_burst_leaves_no_lock_behind(connect, shop, table):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize(
+    "writes", [None, "insert into {0}_copies select word from {0}", "select word into @w from {0}"]
+)
 def test_a_change_that_waited_for_a_burst_s_lock_holds_for_the_statement_behind_it(ask, shop, table, writes):
     shop.run(f"create table {table}_next (id int, word text as (email) virtual, email text)", "app")
     shop.run(f"insert into {table}_next (id, email) values (1, 'hidden')")
@@ -139,7 +141,7 @@ def test_a_change_that_waited_for_a_burst_s_lock_holds_for_the_statement_behind_
                 seen += ask(read, 1)
             elif turn % 2 == 0:
                 with pytest.raises(Exception, match=r"masked|redefined"):
-                    ask(f"insert into {table}_copies select word from {table} where id = %s", 1)
+                    ask(f"{writes.format(table)} where id = %s", 1)
             changed.result(DEADLINE)
     assert writes or seen == [("***",), ("plain",)] * 3
 
