@@ -5,8 +5,6 @@ import json
 import re
 import secrets
 import signal
-import socket
-import threading
 
 import httpx
 
@@ -15,7 +13,7 @@ from tests.harness.balancer import SOURCE, Balancer
 from tests.harness.bastion import Bastion
 from tests.harness.daemon import Daemon, free_port
 from tests.harness.samples import CPFS
-from tests.harness.sockets import Relay
+from tests.harness.sockets import Line
 from tests.harness.waiting import DEADLINE, until
 
 CPF = CPFS[0]
@@ -45,38 +43,6 @@ POLICY = {
     ],
 }
 LISTENERS = ("ssh", "console", "postgres", "mysql")
-
-
-class Line(Relay):
-    """The way to a port, which can be cut."""
-
-    def __init__(self, port):
-        self._cut, self._open, self._lock = False, set(), threading.Lock()
-        super().__init__(port)
-
-    def _join(self, near):
-        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        with self._lock:
-            if self._cut:
-                return
-            self._open.add(near)
-        try:
-            super()._join(near)
-        finally:
-            with self._lock:
-                self._open.discard(near)
-
-    @contextlib.contextmanager
-    def cut(self):
-        with self._lock:
-            self._cut = True
-            for near in self._open:
-                with contextlib.suppress(OSError):
-                    near.shutdown(socket.SHUT_RDWR)
-        try:
-            yield
-        finally:
-            self._cut = False
 
 
 class Database(postgres.Postgres):

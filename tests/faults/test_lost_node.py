@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.cluster.support import Line
 from tests.harness.https import by_listener, https_listener
 from tests.harness.postgres import PASSWORD, url
+from tests.harness.sockets import Line
 from tests.harness.waiting import until
 
 pytestmark = pytest.mark.slow

@@ -18,7 +18,7 @@ class SmallDisk:
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         if self._holder.stdout.readline() != b"mounted\n":
             self.close()
-            pytest.skip("this machine allows no user namespaces")
+            pytest.fail("this machine allows no user namespaces")
         self._state = bastion.state
         self._enter = ["nsenter", f"--target={self._holder.pid}", "--user", "--mount", "--preserve-credentials"]
         self.path = Path(f"/proc/{self._holder.pid}/root{bastion.state}")

@@ -84,3 +84,35 @@ class Relay(Server):
     def close(self):
         self.resume()
         super().close()
+
+
+class Line(Relay):
+    """The way to a port, which can be cut."""
+
+    def __init__(self, port):
+        self._cut, self._open, self._lock = False, set(), threading.Lock()
+        super().__init__(port)
+
+    def _join(self, near):
+        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        with self._lock:
+            if self._cut:
+                return
+            self._open.add(near)
+        try:
+            super()._join(near)
+        finally:
+            with self._lock:
+                self._open.discard(near)
+
+    @contextlib.contextmanager
+    def cut(self):
+        with self._lock:
+            self._cut = True
+            for near in self._open:
+                with contextlib.suppress(OSError):
+                    near.shutdown(socket.SHUT_RDWR)
+        try:
+            yield
+        finally:
+            self._cut = False

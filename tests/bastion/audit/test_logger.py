@@ -18,6 +18,7 @@ from tests.harness.place import Place
 CPF, MASKED = "529.982.247-25", "*" * 14
 # Each file that encodes events without masking them, and why nothing in them needs it.
 UNMASKED = {
+    "audit/event.py": "it calls itself",
     "audit/logger.py": "it has just masked the fields",
     "audit/orphans.py": "it copies from events that were masked",
     "audit/retention.py": "it logs numbers and times",

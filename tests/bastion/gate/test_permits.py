@@ -1,28 +1,14 @@
 """What a permit hands out, and what the end of its action says."""
 
-import json
 import threading
 
 import pytest
 
 from bastion.gate import session_policy
-from protocols.contract import Action, Outcome, Pair, Terminal
+from protocols.contract import Action, Pair
+from tests.bastion.gate.support import CPF, SHELL, ending
 from tests.harness.inside import Screen
 from tests.harness.waiting import DEADLINE
-
-CPF = b"529.982.247-25"
-SHELL = Action((Pair("shell"),), "shell", recorded=True, terminal=Terminal("xterm", 80, 24))
-
-
-def ending(inside, session, permit):
-    async def finish():
-        permit.finish(Outcome("ok"))
-        await session.log.closing.wait()
-
-    inside.run(finish())
-    found = map(json.loads, inside.verb(f"audit export --user {session.policy.login.user}")[1].splitlines())
-    (end,) = (event for event in found if event["type"] == "action.end")
-    return end
 
 
 def change_grants(inside, login):

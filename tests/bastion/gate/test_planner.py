@@ -1,12 +1,12 @@
 """A plan spares the gate a decision only where it would have decided, and logged, the same."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from protocols.contract import Action, ActionPlan, Outcome, Pair, Refused
-from tests.bastion.gate.conftest import POLICY
 from tests.harness.inside import Inside, Screen
 
 READ = Action((Pair("select", "public.orders"),), "select 1", "select 1", read_only=True, touches=frozenset({"cpf"}))
@@ -14,22 +14,18 @@ RULES = [
     {"id": "sleeps", "targets": ["shop"], "when": {"matches": "pg_sleep"}, "then": "deny"},
     {"id": "watch", "targets": ["shop"], "when": {"matches": "urgent"}, "then": "alert"},
 ]
-REVEAL = {"id": "see", "users": ["rita"], "targets": ["shop"], "reveal": ["cpf"]}
+GRANTS = [
+    {"id": "data", "groups": ["engineering"], "targets": ["shop"], "logins": ["app"]},
+    {"id": "see", "users": ["rita"], "targets": ["shop"], "reveal": ["cpf"]},
+]
 
 
 @pytest.fixture(scope="module")
 def core(inside, tmp_path_factory):
-    policy = POLICY | {"rule": RULES, "grant": [*POLICY["grant"], REVEAL]}
-    made = Inside(
-        tmp_path_factory.mktemp("plans"), {"targets": {"shop": inside.config["targets"]["shop"]}}, _on_shop(policy)
-    )
-    yield made
-    made.close()
-
-
-def _on_shop(policy):
-    kept = {key: [each for each in policy[key] if "shop" in each["targets"]] for key in ("grant", "mask", "rule")}
-    return {key: [each | {"targets": ["shop"]} for each in entries] for key, entries in kept.items()}
+    policy = {"grant": GRANTS, "rule": [*RULES], "mask": [{"id": "personal", "targets": ["shop"], "detect": ["cpf"]}]}
+    config = {"targets": {"shop": inside.config["targets"]["shop"]}}
+    with closing(Inside(tmp_path_factory.mktemp("plans"), config, policy)) as made:
+        yield made
 
 
 def run(core, session, *actions):

@@ -11,7 +11,7 @@ from bastion.masking.finders import Finders
 from bastion.masking.fingerprints import SentText
 from protocols.contract import Action, Pair
 from recordings.cast import CastWriter
-from tests.bastion.gate.test_permits import CPF, SHELL, ending
+from tests.bastion.gate.support import CPF, SHELL, ending
 from tests.harness.inside import Screen
 from tests.harness.waiting import DEADLINE
 

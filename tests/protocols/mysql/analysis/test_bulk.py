@@ -9,7 +9,7 @@ from protocols.mysql.analysis import tokens
 from protocols.mysql.analysis.tokens import Dialect
 from protocols.sql.collapsing import Collapsed
 from protocols.transport import scanning
-from tests.protocols.sql.bulk import repeated, told
+from tests.harness.bulk_statements import repeated, told
 
 RANDOM = random.Random(18)
 STRINGS = ["'a{}@example.com'", "'it\\'s {}'", "'é{}, (x)'", "\"a''{}\"", "'a***{}\\0'", "''", "N'{}'", "_binary '{}'"]

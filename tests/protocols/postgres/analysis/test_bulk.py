@@ -9,8 +9,8 @@ import pytest
 from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.parsing import parse, split
 from protocols.transport import scanning
+from tests.harness.bulk_statements import repeated, told
 from tests.protocols.postgres.analysis import support
-from tests.protocols.sql.bulk import repeated, told
 
 RANDOM = random.Random(18)
 STRINGS = ["'a{}@example.com'", "'it''s {}'", "'é{}, (x)'", "E'\\\\{}\\''", "'{}\\'", "'a***{}'", "''", "'-- {};'"]
