@@ -45,8 +45,13 @@ class Finders:
 
         It is their sum, or `in_steps` the least that `work_ahead` can bring it down to.
         """
-        closed, self._ahead = text + b"\n", None
-        if (hits := self._scanner.find_few(closed, start)) is None:
+        closed, longer, self._ahead = text + b"\n", self._ahead, None
+        hits: Mapping[object, list[Span]] | None
+        if longer and text.endswith(b"\n") and longer.text.startswith(text):
+            # A slice that proved too long has the hits of its first lines.
+            ends = {key: bisect_right(spans, len(text), key=_END) for key, spans in longer.hits.items()}
+            hits = {key: longer.hits[key][:end] for key, end in ends.items() if end}
+        elif (hits := self._scanner.find_few(closed, start)) is None:
             return math.inf
         total, movable = 0.0, []
         for source, finder in self._all().items():

@@ -8,6 +8,7 @@ from bastion.masking.detectors.secrets import options
 from bastion.masking.grid import Grid
 from bastion.masking.layouts import pairs
 from bastion.masking.layouts.rows import Cells
+from bastion.masking.scanner import Scanner
 from bastion.masking.screen_text import ScreenText
 from tests.bastion.masking.samples import CASES, plain
 
@@ -110,6 +111,16 @@ def test_a_finder_that_is_left_out_at_a_line_feed_has_nothing_undecided_there():
             for finder in (source.finder() for source in sources):
                 assert not finder.advance(text, text + b"\n", (), False)
                 assert finder.tail == len(text), text
+
+
+def test_the_first_lines_of_a_slice_that_proved_too_long_are_not_scanned_again(masker, monkeypatch):
+    stream, scans, find_few = masker.stream(False), [], Scanner.find_few
+    monkeypatch.setattr(Scanner, "find_few", lambda *arguments: scans.append(1) or find_few(*arguments))
+    size = stream.slice_size(data := b"name:\n  - Quorn\npassword: hunter22\n" * 300)
+    assert size < 4000
+    assert len(scans) == 1
+    shown = joined([stream.feed(data[:size]), stream.close(data[size:])])[0]
+    assert shown == masker.text(data.decode()).encode() != data
 
 
 def test_a_whole_text_is_cut_further_where_it_is_costly(masker):
