@@ -1,7 +1,7 @@
 """Runs the finders of some sources over one text."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -14,17 +14,44 @@ _EFFORT, _END = itemgetter(0), itemgetter(1)
 _VALUES_SHARE = 0.2
 
 
+# The costliest line of this length takes about as long as a step may.
+_LONGEST_LINE = 400
+
+
+@dataclass
+class _Fork:
+    """A copy of a finder, with the values that it has found in a text up to `end`."""
+
+    finder: ValueFinder
+    end: int
+    values: list[Values] = field(default_factory=list)
+
+    def advance(self, text: bytes, hits: list[Span], effort: float, most: float) -> float:
+        """Reads as many lines as `most` allows, given the `effort` of them all. Returns the effort of those."""
+        start, end = self.end, len(text)
+        while effort > most > 0:
+            aim = start + int((end - start) * 0.9 * most / effort)
+            if not (shorter := text.rfind(b"\n", start, aim) + 1 or text.find(b"\n", start, end - 1) + 1):
+                break
+            end, hits = shorter, _until(hits, shorter)
+            effort = self.finder.effort(text[:end], _after(hits, start), start)
+        self.end, text = end, text[:end]
+        self.values += self.finder.advance(text, text + b"\n", _after(hits, self.finder.keep_from), False)
+        return effort
+
+
 @dataclass
 class _Ahead:
     """The work done on a text that is expected next, which `advance` need not repeat."""
 
     text: bytes
     closed: bytes
+    start: int
     hits: Mapping[object, list[Span]]
     # What is left for `advance`, and the parts of it that forks could do, with the largest last.
     effort: float
     movable: list[tuple[float, ValueSource]]
-    done: dict[ValueSource, tuple[ValueFinder, Sequence[Values]]] = field(default_factory=dict)
+    forks: dict[ValueSource, _Fork] = field(default_factory=dict)
 
 
 class Finders:
@@ -49,8 +76,7 @@ class Finders:
         hits: Mapping[object, list[Span]] | None
         if longer and text.endswith(b"\n") and longer.text.startswith(text):
             # A slice that proved too long has the hits of its first lines.
-            ends = {key: bisect_right(spans, len(text), key=_END) for key, spans in longer.hits.items()}
-            hits = {key: longer.hits[key][:end] for key, end in ends.items() if end}
+            hits = {key: kept for key, spans in longer.hits.items() if (kept := _until(spans, len(text)))}
         elif (hits := self._scanner.find_few(closed, start)) is None:
             return math.inf
         total, movable = 0.0, []
@@ -62,10 +88,12 @@ class Finders:
                 if in_steps and finder.forks:
                     movable.append((effort, source))
         movable.sort(key=_EFFORT)
-        self._ahead = _Ahead(text, closed, hits, total, movable)
+        self._ahead = _Ahead(text, closed, start, hits, total, movable)
         if not movable:
             return total
-        return max(movable[-1][0], total * _VALUES_SHARE + total - sum(map(_EFFORT, movable)))
+        largest, last = movable[-1][0], total * _VALUES_SHARE + total - sum(map(_EFFORT, movable))
+        # A fork can stop after any line.
+        return last if largest <= last or max(map(len, text[start:].split(b"\n"))) <= _LONGEST_LINE else largest
 
     def work_ahead(self, most: float) -> bool:
         """Does about `most` of the effort on that text, unless `advance` has no more than that left. Says if it did.
@@ -78,20 +106,26 @@ class Finders:
         spent = 0.0
         while ahead.movable and ahead.effort > most and (not spent or spent + ahead.movable[-1][0] <= most):
             effort, source = ahead.movable.pop()
-            fork = self._finders[source].fork()
-            if self._rest is not None and source not in self._awake:
-                fork.tail = self._rest
-            own = _after(ahead.hits.get(source.scan_key, []), fork.keep_from)
-            ahead.done[source] = fork, fork.advance(ahead.text, ahead.closed, own, False)
-            spent, ahead.effort = spent + effort, ahead.effort - effort * (1 - _VALUES_SHARE)
+            if not (fork := ahead.forks.get(source)):
+                fork = ahead.forks[source] = _Fork(self._finders[source].fork(), ahead.start)
+                if self._rest is not None and source not in self._awake:
+                    fork.finder.tail = self._rest
+            hits = ahead.hits.get(source.scan_key, [])
+            taken = fork.advance(ahead.text, hits, effort, most)
+            spent += taken
+            ahead.effort += taken * _VALUES_SHARE - effort
+            if fork.end < len(ahead.text):
+                left = fork.finder.effort(ahead.text, _after(hits, fork.end), fork.end)
+                insort(ahead.movable, (left, source), key=_EFFORT)
+                ahead.effort += left
         return True
 
     def advance(self, text: bytes, final: bool) -> list[Values]:
         ahead, self._ahead = self._ahead, None
         if ahead and ahead.text == text:
-            closed, hits, done = ahead.closed, ahead.hits, {} if final else ahead.done
+            closed, hits, forks = ahead.closed, ahead.hits, {} if final else ahead.forks
         else:
-            hits, done = self._scanner.find(closed := text + b"\n"), {}
+            hits, forks = self._scanner.find(closed := text + b"\n"), {}
         if final and not self._finders:
             finders = {each: each.finder() for each in self._sources if each.scan_key in hits or not each.triggers}
             self._finders = finders
@@ -102,12 +136,12 @@ class Finders:
         for source, finder in finders.items():
             if ends_line and source.within_lines and source.scan_key not in hits:
                 continue
-            if source in done:
-                finders[source], values = done[source]
-                awake[source] = finders[source]
-                found += values
-                continue
-            if self._rest is not None and source not in self._awake:
+            if fork := forks.get(source):
+                finder = finders[source] = awake[source] = fork.finder
+                found += fork.values
+                if fork.end == len(text):
+                    continue
+            elif self._rest is not None and source not in self._awake:
                 finder.tail = self._rest
             # Another finder may keep the window far longer than this one needs it.
             own = _after(hits[source.scan_key], finder.keep_from) if source.scan_key in hits else ()
@@ -167,6 +201,10 @@ class Finders:
             self._finders = {source: self._finders.get(source) or source.finder() for source in self._sources}
             self._awake = dict(self._finders)
         return self._finders
+
+
+def _until(hits: list[Span], index: int) -> list[Span]:
+    return hits[: bisect_right(hits, index, key=_END)]
 
 
 def _after(hits: list[Span], index: int) -> list[Span]:

@@ -191,7 +191,7 @@ class _Pair:
 class PairFinder(LayoutFinder):
     """Masks the string, number or bare text that follows a labelled key."""
 
-    _HIT_EFFORT, _BYTE_EFFORT = 130, 0.05
+    _HIT_EFFORT, _BYTE_EFFORT = 170, 0.05
 
     def __init__(self, labelling: Labelling) -> None:
         super().__init__(labelling)

@@ -93,6 +93,13 @@ def test_steps_make_slices_longer_and_change_no_mask(masker):
     assert stream.counts == plainly.counts
 
 
+def test_one_finder_takes_a_slice_in_several_steps(masker):
+    data, stream = b'{"password": "hunter22"}\n' * 300, masker.stream(False)
+    outputs = list(in_slices(stream, data))
+    assert joined([*outputs, stream.close()])[0] == data.replace(b"hunter22", b"*" * 8)
+    assert max(shown.count(b"\n") for shown, _ in outputs) > 200
+
+
 @pytest.mark.parametrize("then", ["release", "close", "feed"])
 def test_work_on_a_slice_that_never_comes_changes_nothing(masker, then):
     head = b"id,last_name,cpf,phone\n1,Quorn,529.982.247-25,+5511961234499\n2,Quo"
