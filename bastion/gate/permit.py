@@ -126,9 +126,11 @@ class Permit:
         facts["subjects"] = checks.subjects.take()
         if self._sink and not self._cast:
             self._log.end_statements()
-        is_plain = facts["outcome"] == "ok" and outcome.tag
+        is_plain = facts["outcome"] == "ok" and (
+            outcome.tag or not (outcome.reason or outcome.sqlstate or outcome.message)
+        )
         with contextlib.suppress(OSError):
-            end = outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary)
+            end = (outcome.tag or "ok") if is_plain else self._log.redact(StepRecord({}, facts).summary)
             self._log.record(self.number, end=end)
         self._on_finish(self)
         if self._sink or self._behind:
