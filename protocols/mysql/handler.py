@@ -11,6 +11,7 @@ from protocols.mysql.catalogue_connection import CatalogueConnection
 from protocols.mysql.commands import CommandLoop, cancel_key
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.lookups import LookupPool
+from protocols.mysql.runner import StatementRunner
 from protocols.sql.catalogue import Ask, TextRows
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.samples import CONNECT_SECONDS, SECONDS, Sampler
@@ -85,16 +86,17 @@ class MysqlConnection(DatabaseConnection):
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
         client.limit = server.limit
         detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, "`", _CUT))
-        self._commands = commands = CommandLoop(
+        runner = StatementRunner(
             self, client, server, self._catalogue, SessionDetector(detector, self._look_up_for_detection)
         )
+        self._commands = commands = CommandLoop(self, client, server, runner)
         commands.multi_statements = bool(hello.capabilities & wire.MULTI_STATEMENTS)
-        await commands.start()
+        await runner.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
         for thread in (hello.id, server.id):
             await session.secrets.share(b"%d" % server.id, prefix=cancel_key(session, thread), size=0)
         await client.flush(bytes(wire.OkPacket(server.status, affected=0)))
-        await first(commands.run(), commands.names.expire(), self._catalogue.expire(), self._watch_target(server))
+        await first(commands.run(), runner.names.expire(), self._catalogue.expire(), self._watch_target(server))
 
     async def _watch_client(self) -> None:
         await self._client.stream.wait_eof()
