@@ -1,6 +1,5 @@
 """What waits to be sealed, for a reader who cannot seal it and must not take the log for complete."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from bastion.audit.journal import unframe
 from bastion.store.database import Store
 from bastion.store.tables import events, journal_cursors, pending_events
+from protocols.transport.pacing import batches
 
 _BATCH = 500
 
@@ -18,8 +18,8 @@ def describe(store: Store) -> str | None:
     """Blocks. Returns a sentence on the events that this node's journals, or the database, have and the log lacks."""
     folder = store.state / "journal"
     with store.reading() as db:
-        lines, count = _journalled(store, db), 0
-        while batch := list(itertools.islice(lines, _BATCH)):
+        count = 0
+        for batch in batches(_journalled(store, db), _BATCH):
             ids = set(map(_id_of, batch))
             count += len(ids) - (db.scalar(select(func.count()).where(events.c.id.in_(ids))) or 0)
         changes = db.scalar(select(func.count()).select_from(pending_events)) or 0

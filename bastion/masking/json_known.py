@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from bastion.masking.engine import Found
 from bastion.masking.json_reader import Value
-from bastion.masking.json_spans import batches, merging
+from bastion.masking.json_spans import BATCH, merging
 from bastion.masking.json_strings import Steps
+from protocols.transport.pacing import batches
 
 
 class KnownSpans:
@@ -37,10 +38,10 @@ class KnownSpans:
             return (yield from merging(spans, (each if each[0] < each[1] else (0, 0, "") for each in known)))
         # Escapes shift the offsets, so the whole string is masked unless the value was found in it too.
         missing: set[str] = set()
-        for batch in batches(known):
+        for batch in batches(known, BATCH):
             missing.update(kind for first, last, kind in batch if first < last)
             yield len(batch)
-        for batch in batches(spans):
+        for batch in batches(spans, BATCH):
             missing.difference_update(kind for _, _, kind in batch)
             yield len(batch)
         return (yield from merging(spans, [(0, len(value.text), kind) for kind in sorted(missing)]))

@@ -4,16 +4,18 @@ import heapq
 import io
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 
 from bastion.masking.engine import Found, Masker
 from bastion.masking.json_strings import LONG, Steps, slices
 from bastion.masking.json_writer import clipped
+from protocols.transport.pacing import batches
 
 # A longer value is redacted whatever its style, since a style reads the whole of it at once.
 LONGEST_STYLED = 64 << 10
 _SLICE = 4096
-_BATCH = 256
+# So many spans are handled between two pauses.
+BATCH = 256
 # A fingerprint reads no further than this from a mask, and counts no more stars.
 _NEIGHBOUR = 200
 
@@ -41,12 +43,6 @@ class PackedSpans:
             self._kinds += columns[2]
 
 
-def batches(spans: Iterable[Found]) -> Iterator[list[Found]]:
-    each = iter(spans)
-    while batch := list(islice(each, _BATCH)):
-        yield batch
-
-
 def finding(masker: Masker, text: bytes, before: bytes = b"", after: bytes = b"") -> Steps[Collection[Found]]:
     """The values in a text, which the detectors read between `before` and `after`."""
     if len(text) <= LONG and not (before or after):
@@ -61,7 +57,7 @@ def finding(masker: Masker, text: bytes, before: bytes = b"", after: bytes = b""
 
 def selecting(spans: Iterable[Found], keeps: Callable[[Found], bool], cost: int = 1) -> Steps[Collection[Found]]:
     kept = PackedSpans()
-    for batch in batches(spans):
+    for batch in batches(spans, BATCH):
         kept.extend(filter(keeps, batch))
         yield cost * len(batch)
     return kept
@@ -71,7 +67,7 @@ def merging(spans: Iterable[Found], others: Iterable[Found]) -> Steps[Collection
     """Adds each of `others` that does not lie inside a span of its kind. Both come in order of their starts."""
     merged, reach = PackedSpans(), dict[str, int]()
     both = heapq.merge(zip(spans, repeat(True)), zip(others, repeat(False)), key=lambda each: each[0][0])
-    while batch := list(islice(both, _BATCH)):
+    for batch in batches(both, BATCH):
         kept = []
         for span, stays in batch:
             if stays or span[1] > reach.get(span[2], 0):

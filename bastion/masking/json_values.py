@@ -3,7 +3,6 @@
 import io
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
-from itertools import islice
 from operator import itemgetter
 
 from bastion.masking.engine import FakingMasker, Found, Masker
@@ -13,10 +12,11 @@ from bastion.masking.json_labels import GENERIC_KEYS, keywords
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_piece import JsonPiece, add_group
 from bastion.masking.json_reader import PathState, Value
-from bastion.masking.json_spans import LONGEST_STYLED, batches, finding, masking, selecting
+from bastion.masking.json_spans import BATCH, LONGEST_STYLED, finding, masking, selecting
 from bastion.masking.json_strings import LONG, Steps, escaped, quoted, slices
 from bastion.masking.json_writer import LONGEST_GAP, STARS, JsonWriter, add, add_spans
 from bastion.masking.styles import HIDDEN
+from protocols.transport.pacing import batches
 
 _HIDDEN = HIDDEN.encode()
 _ESCAPED_AT_ONCE = 16 << 10
@@ -124,7 +124,7 @@ class ValueMasker:
     def _count(self, value: Value, kinds: frozenset[str], spans: Collection[Found]) -> Steps[set[str]]:
         """Notes what a value has, and returns the kinds of its spans."""
         text, record, found = value.text, value.record, set[str]()
-        for batch in batches(spans):
+        for batch in batches(spans, BATCH):
             add_spans(self.writer.piece.found, record, text, batch, LONGEST_STYLED)
             found.update(map(itemgetter(2), batch))
             yield 8 * len(batch)
@@ -154,7 +154,7 @@ class ValueMasker:
             yield piece.work + 50
         if not has_any:
             return False
-        for batch in batches(spans):
+        for batch in batches(spans, BATCH):
             tally.add(0, ((span[2], _text_of(value.text, span)) for span in batch))
             yield 4 * len(batch)
         # In a long text, the values that were found in it, and the stand-ins that were made for them.
@@ -163,8 +163,7 @@ class ValueMasker:
             outside, inside = tally.shards.popitem()[1]
             if len(value.text) > LONGEST_STYLED and masker.fakes(masker.plan.faked):
                 yield from self._note_stand_ins(made, outside, inside)
-            elements = (outside | inside).elements()
-            while found := list(islice(elements, 256)):
+            for found in batches((outside | inside).elements(), BATCH):
                 for kind, each in found:
                     add(writer.piece.found, kind, record, each)
                 yield 12 * len(found)
