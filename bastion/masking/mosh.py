@@ -13,7 +13,7 @@ class MoshKeyMasker:
 
     def hide(self, data: bytes) -> bytes:
         tail, self._tail = self._tail, (self._tail + data[-_LONGEST:])[-_LONGEST:]
-        # One byte is sought twenty times faster than several.
+        # One byte is sought much faster than several.
         if not (b"H" in tail or b"H" in data) or b"MOSH CONNECT " not in (window := tail + data):
             return data
         return _KEY.sub(lambda found: found[0][: -len(found[1])] + b"*" * len(found[1]), window)[len(tail) :]

@@ -2,5 +2,6 @@
 
 A handler extends `connection.DatabaseConnection`, which admits its client, runs its conversation and tears both sides
 down. It logs in to the target inside `upstream.logging_in`. Rows reach the client through `results`, which masks them,
-and drops and cancels a result that a rule withholds.
+and drops and cancels a result that a rule withholds. Where only whole fields are masked, `rewriting` does that to
+`joined_rows`.
 """

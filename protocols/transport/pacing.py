@@ -21,6 +21,7 @@ from weakref import WeakValueDictionary
 T = TypeVar("T")
 Items = TypeVar("Items", bound=Sized)
 Args = TypeVarTuple("Args")
+# Work on more bytes than this goes to a thread. A mere copy is cheaper, so `large` has a higher limit.
 LARGE = 16 << 10
 _AT_ONCE = 100
 _SLICE_SECONDS = 0.004

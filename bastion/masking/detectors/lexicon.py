@@ -24,7 +24,7 @@ def folded(text: str) -> str:
 
 @cache
 def entries() -> list[str]:
-    """The lines of the lists, in order. They load several times faster than a dictionary would."""
+    """The lines of the lists, in order. They load faster than a dictionary would."""
     return gzip.decompress((Path(__file__).parent / "data/words.txt.gz").read_bytes()).decode().split("\n")
 
 
