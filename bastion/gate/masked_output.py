@@ -7,6 +7,7 @@ from bastion.gate.exemptions import Exemptions
 from bastion.gate.result_checks import ResultChecks
 from bastion.gate.std_stream import MaskedStdStream
 from bastion.masking import Masker
+from bastion.masking.detectors.contract import Job
 from bastion.masking.formats import ZMODEM_CANCEL, ZmodemTracker
 from bastion.masking.mosh import MoshKeyMasker
 from protocols.contract import Code, Withheld
@@ -63,6 +64,12 @@ class MaskedOutput:
 
     def slice_size(self, data: bytes, start: int, stderr: bool) -> int:
         return self._outputs[stderr].slice_size(data, start)
+
+    def jobs_of_slice(self, data: bytes, start: int, stderr: bool) -> list[Job]:
+        return self._outputs[stderr].jobs(data, start)
+
+    def jobs_of_release(self, last: bool) -> list[Job]:
+        return [job for output in self._outputs for job in output.jobs(final=last)]
 
     def unshown_paste(self, data: bytes) -> str | None:
         """The paste, not yet masked, of which this output leaves out the start."""

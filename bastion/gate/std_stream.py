@@ -4,6 +4,7 @@ from functools import partial
 
 from bastion.gate.exemptions import Exemptions
 from bastion.masking import Masker, MaskingStream
+from bastion.masking.detectors.contract import Job
 from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.formats import HEAD_BYTES, FileFormat, FileKind, FormatSniffer, PatchSplitter, patch_slice_size
 from bastion.masking.mosh import MoshKeyMasker
@@ -111,6 +112,9 @@ class MaskedStdStream:
         if may_split:
             data, start = data[start : start + patch_slice_size(data, start, in_patch=bool(self._patch))], 0
         return self._open().slice_size(data, start, in_steps=not may_split)
+
+    def jobs(self, data: bytes = b"", start: int = 0, *, final: bool = False) -> list[Job]:
+        return self._stream.jobs(data, start, final=final) if self._stream else []
 
     def feed(self, data: bytes) -> bytes:
         """Raises Withheld, as `release` and `close` do."""

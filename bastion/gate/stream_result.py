@@ -10,6 +10,7 @@ from bastion.gate.masked_output import MaskedOutput
 from bastion.gate.recorder import terminal_size
 from bastion.gate.result_checks import ResultChecks
 from bastion.gate.script import ScriptRecorder
+from bastion.masking.detectors.contract import Job
 from protocols.contract import Action, Refused
 from protocols.transport.pacing import in_thread
 from recordings.cast import CastWriter
@@ -36,6 +37,8 @@ class StreamResult:
         self._size = terminal_size(checks.step.action)
         self._counted: Counter[str] = Counter()
         self._since_turn = 0
+        # What the latest jobs returned, which the step after them needs to be alive.
+        self._prepared: list[object] = []
         # The reading of input that is under way in a thread. It goes on if the pump is cancelled.
         self._reading: asyncio.Task[None] | None = None
 
@@ -66,11 +69,14 @@ class StreamResult:
             output = self._open()
             if paste := output.unshown_paste(data):
                 await self._read(len(paste), lambda: partial(output.paste, checks.log.redact(paste)))
-        shown, start = [], 0
+        shown, start, prepared = [], 0, -1
         while start < len(data):
             if self._since_turn > _FEW:
                 self._since_turn = 0
                 await asyncio.sleep(0)
+            if prepared < start:
+                prepared = start
+                await self._prepare(partial(output.jobs_of_slice, data, start, stderr))
             with checks.fail_closed():
                 if not (size := output.slice_size(data, start, stderr)):
                     self._since_turn = _FEW + 1
@@ -85,6 +91,12 @@ class StreamResult:
             await self._count()
         await checks.save_fingerprints()
         return b"".join(shown)
+
+    async def _prepare(self, find_jobs: Callable[[], list[Job]]) -> None:
+        """Does in a thread what would make the next step of masking long."""
+        with self._checks.fail_closed():
+            jobs = find_jobs()
+            self._prepared = await in_thread(lambda: [job() for job in jobs]) if jobs else []
 
     async def _read(self, size: int, reading: _Reading) -> None:
         async def apart() -> None:
@@ -103,6 +115,7 @@ class StreamResult:
         await self._checks.count(lambda kinds: sum(new[kind] for kind in kinds), self._counted)
 
     async def release(self, *, last: bool = False) -> tuple[bytes, bytes]:
+        await self._prepare(lambda: self._open().jobs_of_release(last))
         with self._checks.fail_closed():
             buffered = self._open().release(last)
         await self._checks.save_fingerprints()

@@ -2,11 +2,12 @@
 
 import math
 from bisect import bisect_right, insort
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from operator import itemgetter
 
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Job, Span, ValueFinder, Values, ValueSource
 from bastion.masking.scanner import Scanner
 
 _EFFORT, _END = itemgetter(0), itemgetter(1)
@@ -54,6 +55,21 @@ class _Ahead:
     forks: dict[ValueSource, _Fork] = field(default_factory=dict)
 
 
+@dataclass
+class _Ending:
+    """What forks have found in a text if nothing follows it: for the `final` advance, or else for `tentative`."""
+
+    text: bytes
+    final: bool
+    forks: dict[ValueSource, _Fork] = field(default_factory=dict)
+
+    def work_out(self, scanner: Scanner, source: ValueSource, finder: ValueFinder) -> None:
+        text, closed = self.text, self.text + b"\n"
+        hits = _after(scanner.find(closed).get(source.scan_key, []), finder.keep_from)
+        values = finder.advance(text, closed, hits, True) if self.final else finder.tentative(closed, hits)
+        self.forks[source] = _Fork(finder, len(text), list(values))
+
+
 class Finders:
     """One finder of each source. They see the same window on a text, which begins with a line feed."""
 
@@ -66,6 +82,7 @@ class Finders:
         self._awake: dict[ValueSource, ValueFinder] = {}
         self._rest: int | None = None
         self._ahead: _Ahead | None = None
+        self._ending: _Ending | None = None
 
     def effort(self, text: bytes, start: int, *, in_steps: bool) -> float:
         """The finders' `effort`, if the window grew from `start` to be this text.
@@ -120,12 +137,29 @@ class Finders:
                 ahead.effort += left
         return True
 
+    def jobs(self, text: bytes, coming: Callable[[], bytes] | None, final: bool) -> list[Job]:
+        """As `ValueFinder.job`. They work on forks, so the finders may go on meanwhile."""
+        jobs = [job for finder in self._awake.values() if (job := finder.job(text, coming, final))]
+        if coming is None:
+            self._ending = ending = _Ending(text, final)
+            for source, finder in self._awake.items():
+                if finder.forks and len(text) - finder.tail > _LONGEST_LINE:
+                    jobs.append(partial(ending.work_out, self._scanner, source, finder.fork()))
+        return jobs
+
+    def _take_ending(self, text: bytes, final: bool) -> dict[ValueSource, _Fork]:
+        ending, self._ending = self._ending, None
+        return dict(ending.forks) if ending and ending.final == final and ending.text == text else {}
+
     def advance(self, text: bytes, final: bool) -> list[Values]:
         ahead, self._ahead = self._ahead, None
         if ahead and ahead.text == text:
-            closed, hits, forks = ahead.closed, ahead.hits, {} if final else ahead.forks
+            closed, hits, forks = ahead.closed, ahead.hits, ahead.forks
         else:
             hits, forks = self._scanner.find(closed := text + b"\n"), {}
+        if final:
+            forks = self._take_ending(text, True)
+        self._ending = None
         if final and not self._finders:
             finders = {each: each.finder() for each in self._sources if each.scan_key in hits or not each.triggers}
             self._finders = finders
@@ -156,11 +190,12 @@ class Finders:
         if not (waiting := [(source, finder) for source, finder in self._finders.items() if finder.tail < len(text)]):
             return []
         hits = self._scanner.find(closed := text + b"\n")
-        return [
-            values
-            for source, finder in waiting
-            for values in finder.tentative(closed, _after(hits.get(source.scan_key, []), finder.keep_from))
-        ]
+        forks = self._take_ending(text, False)
+        found: list[Values] = []
+        for source, finder in waiting:
+            own = _after(hits.get(source.scan_key, []), finder.keep_from)
+            found += forks[source].values if source in forks else finder.tentative(closed, own)
+        return found
 
     def tail(self, text: bytes, kinds: Set[str] | None = None) -> int:
         """The index before which no further value can start, or none of these kinds."""
@@ -185,7 +220,7 @@ class Finders:
         return spare
 
     def rewind(self, text: bytes) -> None:
-        self._ahead = None
+        self._ahead = self._ending = None
         self._wake()
         for finder in self._finders.values():
             finder.rewind(text)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Protocol
 
-from bastion.masking.detectors.contract import CONTEXT, Span, Values, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Job, Span, Values, ValueSource
 from bastion.masking.finders import Finders
 from bastion.masking.scanner import Scanner
 
@@ -41,6 +41,9 @@ class Search:
 
     def work_ahead(self, most: float) -> bool:
         return self._finders.work_ahead(most)
+
+    def jobs(self, coming: Callable[[], bytes] | None, final: bool) -> list[Job]:
+        return self._finders.jobs(self.window.text, coming, final)
 
     def advance(self, take: Callable[[Window, Values], None], *, final: bool) -> None:
         """Passes each value that has become certain to `take`, and then moves the window up."""

@@ -10,7 +10,7 @@ from operator import itemgetter
 from wcwidth import wcwidth
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import Span
+from bastion.masking.detectors.contract import Job, Span
 from bastion.masking.echo import ONE_KEY, EchoMatcher
 from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
 from bastion.masking.slicer import Slicer
@@ -81,6 +81,10 @@ class MaskingStream:
         size = self._slicer.size(data, start, in_steps=in_steps)
         self._usable = True
         return size
+
+    def jobs(self, data: bytes = b"", start: int = 0, *, final: bool = False) -> list[Job]:
+        """Work for a thread that keeps the next slice of `data` short, or with none, `release` or the `final` close."""
+        return self._tracker.jobs(data, start, final=final) if data or final or self.is_buffering else []
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """Returns what can now be shown, and what can be stored."""

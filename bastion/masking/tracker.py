@@ -4,7 +4,7 @@ from functools import partial
 from operator import itemgetter
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import Span, Values, ValueSource
+from bastion.masking.detectors.contract import Job, Span, Values, ValueSource
 from bastion.masking.scanner import Scanner
 from bastion.masking.screen import Screen
 from bastion.masking.search import Search, Window
@@ -17,6 +17,8 @@ from bastion.masking.visible import VisibleText
 # stream; the second is there because each backspace costs a scan.
 _LONGEST_EDIT = 2048
 _EDITS_PER_BLOCK, _BLOCK = 128, 8192
+# A job looks this far ahead, which is past the end of the longest wrapped row.
+_FORESEEN = 32 * 1024
 
 _START = itemgetter(0)
 # The microseconds for a byte of any text, a line on a screen, and a star, which fingerprints must tell from a mask.
@@ -100,6 +102,15 @@ class ValueTracker:
     def work_ahead(self, most: float) -> bool:
         """Takes one step, if `read` could otherwise take more than `most` for those bytes. Returns whether it did."""
         return self._searches[0].work_ahead(most - self._own_effort)
+
+    def jobs(self, data: bytes, start: int, *, final: bool) -> list[Job]:
+        """Long work that is in reading the bytes from `start` on, or with none, in the end of what has been read."""
+        unread = self._unread
+
+        def coming() -> bytes:
+            return b"".join(escapes.split(unread + data[start : start + _FORESEEN], final=False)[0][::2])
+
+        return [job for search in self._searches for job in search.jobs(coming if data else None, final)]
 
     def draw_ahead(self, data: bytes, effort: float) -> int:
         """Draws the start of these bytes for as long as `effort` lasts, and returns how many. `read` must follow.

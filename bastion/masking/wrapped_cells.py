@@ -10,18 +10,19 @@ Such a row is put together again, and searched as a text of its own under the ta
 
 import re
 from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
+from weakref import WeakValueDictionary
 
 from bastion.masking import fragments
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource, effort_of_reading
+from bastion.masking.detectors.contract import CONTEXT, Job, Span, ValueFinder, Values, ValueSource, effort_of_reading
 from bastion.masking.finders import Finders
 from bastion.masking.scanner import Scanner
 
 _RULE_END = rb"(?:-|\xe2\x94\x80|\xe2\x95\x90){3}(?:\+|\xe2[\x94\x95][\x80-\xbf])?[\r\n]"
 # `with_wrapped_cells` gives it its kinds, and a finder that has sources.
-RULES = ValueSource(frozenset(), (_RULE_END,), lambda: WrappedCellFinder(lambda _: (), ()))
+RULES = ValueSource(frozenset(), (_RULE_END,), lambda: WrappedCellFinder(lambda _: _Found(()), ()))
 _RULE = re.compile(rb"(?:[-+]|\xe2[\x94\x95][\x80-\xbf]|\[ RECORD \d{1,9} \]){4,}+")
 _BREAK = re.compile(rb"[\r\n]")
 _BAR = re.compile(rb"\||\xe2\x94\x82|\xe2\x95\x91")
@@ -30,19 +31,34 @@ _MARKED = re.compile(rb"(?:\.|\xe2\x80\xa6)(?:%b|\Z)" % _BAR.pattern)
 _MARK_AHEAD = re.compile(rb"(?:\.|\xe2\x80\xa6)[|\xe2\r\n]")
 _ROW_START = (b" ", b"|", b"\xe2", b".")
 _LONGEST_LINE, _LONGEST_ROW = 1024, 16384
+# A row that has grown past this is worth a thread.
+_LONG_ROW = 400
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The values in a row that has been put together."""
+
+    values: Sequence[Values]
 
 
 def with_wrapped_cells(scanner: Scanner, sources: Sequence[ValueSource]) -> Sequence[ValueSource]:
     """The sources, and one more that finds their values in wrapped cells. `scanner` must know `RULES`."""
     kinds = frozenset[str]().union(*(source.kinds for source in sources))
-    finder = partial(WrappedCellFinder, lambda text: Finders(scanner, sources).advance(text, True), kinds)
+    # A row is here only while the result of a `job` is kept.
+    known: WeakValueDictionary[bytes, _Found] = WeakValueDictionary()
+
+    def find(text: bytes) -> _Found:
+        return known.get(text) or known.setdefault(text, _Found(Finders(scanner, sources).advance(text, True)))
+
+    finder = partial(WrappedCellFinder, find, kinds)
     return [*sources, replace(RULES, kinds=kinds, finder=finder)] if sources else sources
 
 
 class WrappedCellFinder(ValueFinder):
     """Follows a table from its rule to the first line of another shape. A row with a wrap mark is not finished."""
 
-    def __init__(self, find: Callable[[bytes], Sequence[Values]], kinds: Container[str]) -> None:
+    def __init__(self, find: Callable[[bytes], _Found], kinds: Container[str]) -> None:
         self._find = find
         self._kinds = kinds
         # The table's heading and rule, or None outside a table, and the rule's width.
@@ -72,6 +88,34 @@ class WrappedCellFinder(ValueFinder):
             return 0
         wraps = self._row or _MARK_AHEAD.search(text, start - 1)
         return effort_of_reading(text, start, per_byte=12 if wraps else 0.1, per_line=8)
+
+    def job(self, text: bytes, coming: Callable[[], bytes] | None, final: bool) -> Job | None:
+        if not self._row or len(text) - self._row[0][0] <= _LONG_ROW:
+            return None
+        twin, found = self.fork(), []
+
+        def find(joined: bytes) -> _Found:
+            found.append(self._find(joined))
+            return _Found(())
+
+        def search() -> object:
+            if coming:
+                longer = text + coming()
+                # It goes a line at a time, so as to stop at the row's end.
+                for each in _BREAK.finditer(longer, twin._line):
+                    twin._follow(longer, each.end())
+                    if not twin._row:
+                        break
+                if len(longer) - twin._line > _LONGEST_LINE:
+                    twin._end_table(longer)
+            elif final:
+                twin.advance(text, text + b"\n", (), True)
+            else:
+                twin.tentative(text + b"\n", ())
+            return found
+
+        twin._row, twin._find = list(self._row), find
+        return search
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         values: list[Values] = []
@@ -157,7 +201,7 @@ class WrappedCellFinder(ValueFinder):
             joined += b" "
             indices.append(0)
         first, values = _cells_from(text, *row[0]), []
-        for kind, spans, _ in [*self._find(bytes(joined) + b"\n"), *cut]:
+        for kind, spans, _ in [*self._find(bytes(joined) + b"\n").values, *cut]:
             for start, end in spans:
                 if pieces := _runs([index for index in indices[start:end] if index >= first]):
                     values.append(Values(kind, pieces, pieces[:1]))

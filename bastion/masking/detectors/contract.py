@@ -26,6 +26,8 @@ Span = tuple[int, int]
 Confirm = Callable[[bytes, list[Span]], list[Span]]
 # Where the undecided tail starts, a bounded way from the end; `len(text)` if there is none.
 Pending = Callable[[bytes], int]
+# Work for a thread, which makes a later step quick and changes no result. What it returns must be kept until that step.
+Job = Callable[[], object]
 
 
 class Values(NamedTuple):
@@ -66,6 +68,10 @@ class ValueFinder(ABC):
         It is an estimate from counts, by which a stream is cut into slices. It changes nothing.
         """
         return EFFORT * len(hits)
+
+    def job(self, text: bytes, coming: Callable[[], bytes] | None, final: bool) -> Job | None:
+        """Long work that `advance` would do on the `coming` text, or with none, `tentative` or the final `advance`."""
+        return None
 
     @abstractmethod
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
