@@ -5,6 +5,8 @@ in hex, a space and the event. A segment is complete once its writer has a later
 
 A failed write or sync may have lost anything since the last good sync. So the segment is given up, and all of that
 is written again to a new one. The sealer drops duplicates by their ids.
+
+A line of megabytes is written ahead by a thread, to a draft. It is appended by renaming that as the next segment.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ import logging
 import os
 import secrets
 import time
+import weakref
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +27,7 @@ from bastion.base.disk import sync_folder
 SYNC_SECONDS = 0.05
 RETRY_SECONDS = 0.5
 SEGMENT_BYTES = 8 * 1024 * 1024
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +37,38 @@ class JournalError(Exception):
 
 
 def frame(body: bytes) -> bytes:
-    return b"%08x %s\n" % (zlib.crc32(body), body)
+    # `join` gives up the interpreter's lock while it copies a long body.
+    return b"".join((b"%08x " % zlib.crc32(body), body, b"\n"))
 
 
 def unframe(line: bytes) -> bytes | None:
     """None if the line is torn or damaged."""
     body = line[9:-1]
     return body if body and frame(body) == line else None
+
+
+class Draft:
+    """A file with one line, which is not in the journal yet. Unless it is appended, it is deleted with this object."""
+
+    def __init__(self, path: Path, body: bytes) -> None:
+        """Blocks, and raises OSError."""
+        self.path, self.line = path, frame(body)
+        self.file = os.open(path, _NEW_FILE, 0o600)
+        self.discard = weakref.finalize(self, _discard, path, self.file)
+        try:
+            rest = memoryview(self.line)
+            while rest:
+                rest = rest[os.write(self.file, rest) :]
+        except OSError:
+            self.discard()
+            raise
+
+
+def _discard(path: Path, file: int) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+    with contextlib.suppress(OSError):
+        os.close(file)
 
 
 class Journal:
@@ -55,6 +84,8 @@ class Journal:
         self._lock: int | None = None
         self._file: int | None = None
         self._retired: list[int] = []
+        # Segments that a draft has followed, and that the next sync must include.
+        self._followed: list[int] = []
         self._segments = self._size = 0
         self._new_entry = False
         # A disk that takes writes may still be losing them, so only a good sync ends a failed one.
@@ -67,8 +98,18 @@ class Journal:
         self._thread = ThreadPoolExecutor(1, "journal")
         self._syncing = asyncio.create_task(self._keep_synced())
 
-    def append(self, body: bytes) -> None:
+    def draft(self, body: bytes) -> Draft | None:
+        """Blocks, in any thread. If it fails, `append` is left to meet the disk's trouble."""
+        with contextlib.suppress(OSError):
+            # The sealer finds a dead writer's drafts by its lock.
+            if self._lock is not None and not self.failure:
+                return Draft(self._folder / f"{self.name}.{secrets.token_hex(8)}.draft", body)
+        return None
+
+    def append(self, body: bytes, draft: Draft | None = None) -> None:
         """Once this returns, the event survives the process's death. It survives power loss soon after."""
+        if draft and self._adopt(draft):
+            return
         if self._sync_failed:
             raise JournalError(self.failure)
         if self.failure:
@@ -111,9 +152,28 @@ class Journal:
         if self._unsynced:
             log.error("%d events could not be written: %s", len(self._unsynced), self.failure)
         self._thread.shutdown()
-        for descriptor in (*self._retired, self._file, self._lock):
+        for descriptor in (*self._retired, *self._followed, self._file, self._lock):
             if descriptor is not None:
                 os.close(descriptor)
+
+    def _adopt(self, draft: Draft) -> bool:
+        """Makes the draft the current segment, or else deletes it."""
+        if not self.failure:
+            self._segments += 1
+            try:
+                draft.path.rename(self._path())
+            except OSError:
+                self._segments -= 1
+            else:
+                draft.discard.detach()
+                if self._file is not None:
+                    self._followed.append(self._file)
+                self._file, self._size, self._new_entry = draft.file, len(draft.line), True
+                self._unsynced.append(draft.line)
+                self._dirty.set()
+                return True
+        draft.discard()
+        return False
 
     def _write(self, data: bytes) -> None:
         try:
@@ -137,7 +197,7 @@ class Journal:
                 raise
             self._lock = lock
         self._segments += 1
-        self._file = os.open(self._path(), os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        self._file = os.open(self._path(), _NEW_FILE, 0o600)
         self._size, self._new_entry = 0, True
         return self._file
 
@@ -194,7 +254,11 @@ class Journal:
     async def _sync(self) -> None:
         while self._retired:
             os.close(self._retired.pop())
+        followed, self._followed = self._followed, []
+        self._retired += followed
         if self.failure:
+            # What they hold is written again.
+            followed = []
             self._recover()
         file, count, new_entry = self._file, len(self._unsynced), self._new_entry
         if file is None:
@@ -203,7 +267,7 @@ class Journal:
         if self._size >= SEGMENT_BYTES:
             self._retire()
         try:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._flush, file, new_entry)
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._flush, [*followed, file], new_entry)
         except OSError as error:
             self._sync_failed = True
             raise self._fail(error) from error
@@ -215,7 +279,8 @@ class Journal:
                 self._write(b"".join(self._unsynced))
                 self._dirty.set()
 
-    def _flush(self, file: int, new_entry: bool) -> None:
-        os.fsync(file)
+    def _flush(self, files: list[int], new_entry: bool) -> None:
+        for file in files:
+            os.fsync(file)
         if new_entry:
             sync_folder(self._folder)

@@ -1,13 +1,15 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from bastion.audit import event
-from bastion.audit.journal import Journal, JournalError
+from bastion.audit.journal import Draft, Journal, JournalError
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
 from protocols.contract import Code, Refused
+from protocols.transport.pacing import in_thread
 from recordings.sanitise import printable
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,17 @@ class Redacted(str):
     """A user's text that has been masked for the log already."""
 
     __slots__ = ()
+
+
+@dataclass(frozen=True)
+class DraftEvent:
+    """A long event that is ready to be appended. It serves only if it is still what would be logged."""
+
+    made_from: tuple[str, Fields, Fields]
+    snapshot: ConfigSnapshot
+    masked: Fields
+    body: bytes
+    file: Draft | None
 
 
 class AuditLogger:
@@ -46,10 +59,26 @@ class AuditLogger:
         self.append(kind, context, fields)
         await self.sync()
 
-    def append(self, kind: str, context: Fields, fields: Fields) -> bytes:
+    async def draft(self, kind: str, context: Fields, fields: Fields) -> DraftEvent:
+        """Does in a thread the work of appending an event of megabytes. It logs nothing."""
+        snapshot, now, (own, shared) = self._config.snapshot, self._clock.now(), self._mask(context, fields)
+
+        def write() -> DraftEvent:
+            body = event.encode_unmasked(kind, now, own, None, shared)
+            return DraftEvent((kind, context, fields), snapshot, own, body, self.journal.draft(body))
+
+        return await in_thread(write)
+
+    def append(self, kind: str, context: Fields, fields: Fields, draft: DraftEvent | None = None) -> bytes:
         """Is like `commit`, but does not wait for the disk. It returns the event as the journal has it."""
         try:
-            self.journal.append(body := self.encode(kind, context, fields))
+            if draft and draft.snapshot is self._config.snapshot and draft.made_from == (kind, context, fields):
+                self._count(kind, context, draft.masked)
+                self.journal.append(body := draft.body, draft.file)
+            else:
+                if draft and draft.file:
+                    draft.file.discard()
+                self.journal.append(body := self.encode(kind, context, fields))
         except JournalError as error:
             raise _unwritable(error) from None
         return body
@@ -83,21 +112,26 @@ class AuditLogger:
         log.warning("alert: %s%s", reason, where and f" ({where})", extra=details)
 
     def encode(self, kind: str, context: Fields, fields: Fields) -> bytes:
+        own, shared = self._mask(context, fields)
+        self._count(kind, context, own)
+        return event.encode_unmasked(kind, self._clock.now(), own, None, shared)
+
+    def _mask(self, context: Fields, fields: Fields) -> tuple[Fields, bytes]:
+        """The event's own fields, and those that it shares, which are encoded."""
         snapshot, target = self._config.snapshot, fields.get("target") or context.get("target")
         if isinstance(context, SharedFields) and "policy" not in fields and context.keys().isdisjoint(fields):
             if context.encoded is None or context.encoded[0] is not snapshot:
                 constant = _redacted({"policy": snapshot.version, **context}, snapshot, target)
                 context.encoded = snapshot, event.members(constant)
-            shared = context.encoded[1]
-        else:
-            shared, context, fields = b"", {}, {"policy": snapshot.version, **context, **fields}
-        own: Mapping[str, Any] = _redacted(fields, snapshot, target)
+            return _redacted(fields, snapshot, target), context.encoded[1]
+        return _redacted({"policy": snapshot.version, **context, **fields}, snapshot, target), b""
+
+    def _count(self, kind: str, context: Fields, own: Mapping[str, Any]) -> None:
         result = own.get("code") or own.get("decision") or own.get("outcome") or context.get("decision") or ""
         self.counts[kind, own.get("protocol") or context.get("protocol") or "", result] += 1
         for treatment in ("masked", "revealed") if kind == "action.end" else ():
             for what, count in (own.get(treatment) or {}).items():
                 self.values[what, treatment] += count
-        return event.encode_unmasked(kind, self._clock.now(), own, None, shared)
 
 
 class ReadOnlyLogger(AuditLogger):

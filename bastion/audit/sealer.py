@@ -64,6 +64,8 @@ class Sealer:
                     if writer in copied:
                         self._seal_copies(writer, node)
                     self._end_orphans(writer)
+                    for draft in self._folder.glob(f"{writer}.*.draft"):
+                        draft.unlink(missing_ok=True)
                     (self._folder / f"{writer}.lock").unlink(missing_ok=True)
             self._seal_pending(pending)
             if copied or was_lost:

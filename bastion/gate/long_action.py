@@ -18,6 +18,8 @@ from protocols.transport.pacing import LARGE, offload_if_slow
 # No text of this length takes more than a few milliseconds.
 _SHORT = 400
 _AN_ARGUMENT = 20
+# The journal takes about two milliseconds for an event of this length.
+_HUGE = 1 << 20
 
 
 def size_of(action: Action) -> int:
@@ -45,6 +47,11 @@ class Examination:
     unmatched: tuple[str, ...]
     # It takes the place of `Action.sought` once the subjects are logged, since each piece of the result reads that.
     sought: tuple[tuple[str, str], ...]
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether its event is worth a draft."""
+        return len(self.wording.text) > _HUGE
 
     def holds(self, policy: SessionPolicy) -> bool:
         return self.access is policy.access and self.snapshot is policy.config.snapshot

@@ -1,12 +1,13 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from bastion.approvals.service import ApprovalService
 from bastion.approvals.states import Approval
 from bastion.audit.event_copies import EventCopier
+from bastion.audit.logger import DraftEvent
 from bastion.audit.subjects import SubjectCollector, SubjectHasher
 from bastion.gate import attribution
 from bastion.gate.approval_tracker import ApprovalTracker
@@ -103,7 +104,7 @@ class Session:
         known = await self._examiner.examine(action) if is_long(action) else None
         self._check_able()
         step = Step(self.log.next_step(), action, waiter, self._tracker_for(action))
-        prepared, known = await self._decide(step, known)
+        prepared, known, draft = await self._decide(step, known)
         wording = known.wording if known else self.log.wording(action)
         step.tracker.watch(action, prepared.decision)
         if prepared.fields is None and self.policy.access.vocabulary.tabular:
@@ -111,7 +112,7 @@ class Session:
         recording = self._recorder.name_for(self.policy, action, step.number)
         constant = self._planner.allowed(action, prepared, step.tracker.approvals)
         event = await self.log.append_or_refuse(
-            "action", constant, recording=recording, **self._facts(step, wording, known)
+            "action", constant, draft, recording=recording, **self._facts(step, wording, known)
         )
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         if known and known.sought:
@@ -145,7 +146,9 @@ class Session:
                 raise self.refuse(refusal.code, str(refusal)) from None
         self.uncopied = []
 
-    async def _decide(self, step: Step, known: Examination | None) -> tuple[Prepared, Examination | None]:
+    async def _decide(
+        self, step: Step, known: Examination | None
+    ) -> tuple[Prepared, Examination | None, DraftEvent | None]:
         """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""
         action, prepared = step.action, self._planner.prepare(step.action, known.unmatched if known else None)
         for rule in prepared.decision.alerts:
@@ -157,8 +160,14 @@ class Session:
                 known = known and await self._examiner.examine(action, known)
                 self._check_able()
                 prepared = self._planner.prepare(action, known.unmatched if known else None)
-            while not (decision := prepared.decision).refusal and (rules := step.tracker.unapproved(decision)):
-                await step.tracker.hold_action(rules, action, step.number, decision, step.waiter)
+            draft = None
+            while not (decision := prepared.decision).refusal:
+                if rules := step.tracker.unapproved(decision):
+                    await step.tracker.hold_action(rules, action, step.number, decision, step.waiter)
+                elif known and known.is_huge and not draft:
+                    draft = await self._draft(step, prepared, known)
+                else:
+                    break
                 known = known and await self._examiner.examine(action, known)
                 self._check_able()
                 prepared = self._planner.prepare(action, known.unmatched if known else None)
@@ -173,7 +182,13 @@ class Session:
             with contextlib.suppress(Refused):
                 await self._log_refusal(step, prepared.decision, left, known)
             raise
-        return prepared, known
+        return prepared, known, draft
+
+    async def _draft(self, step: Step, prepared: Prepared, known: Examination) -> DraftEvent:
+        # A plan gets its fields only from an action that goes ahead, so this uses a copy.
+        constant = self._planner.allowed(step.action, replace(prepared), step.tracker.approvals)
+        recording = self._recorder.name_for(self.policy, step.action, step.number)
+        return await self.log.draft("action", constant, recording=recording, **self._facts(step, known.wording, known))
 
     def _check_able(self) -> None:
         self.lifetime.check_open()
@@ -192,9 +207,12 @@ class Session:
         unapproved = step.tracker.unapproved_requests
         facts = self._facts(step, wording, known) | shape_facts(step.action) | self._planner.reasons(decision)
         facts.update(approvals=(), approver=(), code=refusal.code, reason=str(refusal), unapproved=unapproved)
-        await self.log.append_or_refuse(
-            "action", decision="deny", **facts, requests=[each["request"] for each in unapproved]
-        )
+        facts["requests"], draft = [each["request"] for each in unapproved], None
+        try:
+            if known and known.is_huge and not self.ended.done():
+                draft = await self.log.draft("action", decision="deny", **facts)
+        finally:
+            await self.log.append_or_refuse("action", None, draft, decision="deny", **facts)
         with contextlib.suppress(OSError):
             self.log.record_statement(step.number, wording, refused=self.log.redact(str(refusal)))
             await self.log.recorded()

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from bastion.audit.logger import AuditLogger, Redacted, SharedFields
+from bastion.audit.logger import AuditLogger, DraftEvent, Redacted, SharedFields
 from bastion.audit.step_record import StepRecord
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
@@ -80,9 +80,14 @@ class SessionLog:
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)
 
-    async def append_or_refuse(self, event: str, context: SharedFields | None = None, /, **facts: object) -> bytes:
+    async def draft(self, event: str, context: SharedFields | None = None, /, **facts: object) -> DraftEvent:
+        return await self._audit.draft(event, context or self.context, facts)
+
+    async def append_or_refuse(
+        self, event: str, context: SharedFields | None = None, draft: DraftEvent | None = None, /, **facts: object
+    ) -> bytes:
         """For what is about to happen: raises Refused unless the event is in the journal. `sync` puts it on disk."""
-        return self._audit.append(event, context or self.context, facts)
+        return self._audit.append(event, context or self.context, facts, draft)
 
     def refuse(self, code: Code, message: str, step: int | None = None, **more: object) -> Refused:
         refusal = self._audit.refusal(self.context, code, message, step=step, **more)

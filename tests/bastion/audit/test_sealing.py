@@ -102,6 +102,57 @@ def test_what_a_failed_sync_may_have_lost_is_written_again(with_journal, make, s
     assert texts(sealed()) == ["one"]
 
 
+@pytest.mark.parametrize("fails", [None, "fsync", "write", "rename"])
+def test_a_draft_is_logged_where_it_is_appended_whatever_fails(
+    with_journal, make, sealed, monkeypatch, tmp_path, fails
+):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    async def work(journal):
+        journal.append(make(text="one"))
+        with monkeypatch.context() as patch:
+            if fails:
+                patch.setattr(os, fails, failing)
+            draft = journal.draft(body := make(text="long"))
+            journal.draft(make(text="dropped"))
+            if fails == "write":
+                patch.undo()
+            journal.append(make(text="two"))
+            if not fails:
+                assert texts(sealed()) == ["one", "two"]
+            journal.append(body, draft)
+            journal.append(make(text="three"))
+            if fails == "fsync":
+                with pytest.raises(JournalError):
+                    await journal.sync()
+        await journal.sync()
+        assert not list((tmp_path / "journal").glob("*.draft"))
+
+    with_journal(work)
+    assert texts(sealed()) == ["one", "two", "long", "three"]
+
+
+def test_a_sync_includes_the_segment_before_a_draft(with_journal, make, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_size))
+    monkeypatch.setattr(journals, "sync_folder", lambda folder: None)
+
+    async def work(journal):
+        journal.append(first := make(text="one"))
+        journal.append(second := make(text="long"), journal.draft(second))
+        await journal.sync()
+        assert synced == [len(frame(first)), len(frame(second))]
+
+    with_journal(work)
+
+
+def test_a_dead_writers_draft_is_deleted_and_not_logged(make, sealed, tmp_path):
+    (tmp_path / "journal/dead.lock").touch()
+    (draft := tmp_path / "journal/dead.0a.draft").write_bytes(frame(make(text="never")))
+    assert (texts(sealed()), draft.exists()) == ([], False)
+
+
 def test_a_torn_tail_and_a_damaged_line_are_cut_and_logged(make, sealed, tmp_path):
     lines = [frame(make(text=text)) for text in ("one", "two", "three", "four")]
     content = lines[0] + lines[1].replace(b"two", b"2wo") + lines[2] + lines[3][:40]

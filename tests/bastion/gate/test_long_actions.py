@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 
 import pytest
 
-from bastion.audit import event
+from bastion.audit import event, journal
 from protocols.contract import Action, Pair, Refused
 from tests.harness.inside import Inside, Screen
 
@@ -35,6 +36,34 @@ def test_rules_that_change_meanwhile_are_applied_before_the_sessions_own_turn(co
     with pytest.raises(Refused, match="rule slow"):
         core.run(session.begin(LONG, Screen()))
     assert [each["text"] for each in events(core, session) if each["type"] == "action"] == [TEXT]
+
+
+@pytest.mark.parametrize("change", [None, "before", "meanwhile"])
+def test_an_event_of_megabytes_is_written_off_the_loop_and_under_the_latest_rules(core, monkeypatch, change):
+    monkeypatch.setattr("bastion.gate.long_action._HUGE", 1000)
+    session, threads, frame = core.admit(core.login(), "shop"), [], journal.frame
+    core.policy["rule"][0]["when"]["matches"] = "pg_sleep"
+    stricter = core.files()
+    if change == "before":
+        core.services.config.snapshot = stricter
+
+    def framing(body):
+        if len(body) > len(TEXT):
+            threads.append(threading.current_thread())
+            if change == "meanwhile":
+                core.services.config.snapshot = stricter
+        return frame(body)
+
+    async def begin():
+        with monkeypatch.context() as patch, suppress(Refused):
+            patch.setattr(journal, "frame", framing)
+            await session.begin(LONG, Screen())
+        return threading.current_thread()
+
+    assert core.run(begin()) not in threads
+    assert len(threads) == 1 + (change == "meanwhile")
+    logged = [(each["decision"], each["text"]) for each in events(core, session) if each["type"] == "action"]
+    assert logged == [("deny" if change else "allow", TEXT)]
 
 
 def test_a_text_that_is_encoded_ahead_gives_the_same_event():

@@ -54,6 +54,28 @@ def test_a_table_from_a_command_is_masked_whole_though_its_slices_take_several_t
     assert max(turns) == 1
 
 
+def test_a_long_wrapped_row_is_searched_off_the_loop(inside, login, monkeypatch):
+    stream = inside.run(inside.admit(login, "web-1").begin(SHELL, Screen())).stream
+    rows = b" id | note\r\n----+-----\r\n" + b"    |.some words and more .\r\n" * 200
+    rest = b"    |.%b.\r\n    |.%b\r\n$ " % (CPF[:5], CPF[5:])
+    threads, advance = [], Finders.advance
+
+    def searching(self, text, final):
+        if final and len(text) > 2000:
+            threads.append(threading.current_thread())
+        return advance(self, text, final)
+
+    async def show():
+        shown = await stream.feed(rows + rest) + (await stream.release(last=True))[0]
+        return shown, threading.current_thread()
+
+    monkeypatch.setattr(Finders, "advance", searching)
+    shown, loop_thread = inside.run(show())
+    assert shown == rows + b"    |.%b.\r\n    |.%b\r\n$ " % (b"*" * 5, b"*" * len(CPF[5:]))
+    assert threads
+    assert loop_thread not in threads
+
+
 def test_a_patch_that_keeps_ending_begins_few_streams_in_a_turn(inside, login, monkeypatch):
     stream = inside.run(inside.admit(login, "web-1").begin(SCRIPT, Screen())).stream
     _, turns = calls_by_turn(
