@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -107,6 +108,8 @@ def _listings(folder: Path, host: Sshd, scale: float) -> Iterator[tuple[str, Cos
 def _replays(rig: HeavyRig, subject: Postgres, scale: float) -> Iterator[tuple[str, Cost]]:
     count, auditor = heavy.sized(60_000, scale), rig.bastion.user("rita")
     script = "".join(f"select {n}, 'Recife' as city;\n" for n in range(count))
+    # A session's start is listed to the second, and this one must be the latest.
+    time.sleep(1)
     succeeded(rig.ana.run(*subject.reading_input(rig.ana), input=script.encode(), timeout=_PATIENCE))
 
     def ended() -> str | None:

@@ -11,11 +11,12 @@ import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple, cast
 
 import orjson
 
-from bastion.audit import hashing
+from bastion.audit import batch_hashing, hashing
 from bastion.masking.decoding import decoded
 from protocols.transport.pacing import batches
 from protocols.transport.packed import BETWEEN, PackedCells
@@ -26,6 +27,8 @@ IDENTIFYING = frozenset({"cpf", "email"})
 # The kinds that are nobody's personal data.
 IMPERSONAL = frozenset({"secret"})
 _LONGEST = 320
+# So many values at once are hashed in a thread, which gets about a millisecond's work at a time.
+_MANY, _BATCH_BYTES = 64, 128 << 10
 _PUNCTUATION = (string.punctuation + string.whitespace).encode()
 _SPACES = string.whitespace.encode()
 _LOWER = bytes(range(256)).lower()
@@ -81,12 +84,27 @@ def _all_normalised(values: Sequence[bytes], joined: bytes) -> list[bytes]:
     return list(map(normalised, values))
 
 
+def _as_batch(values: Sequence[bytes | None], signs: bytes) -> bytes | None:
+    """The values joined, if they are many, and each is short and as `SubjectHasher.of_plain` needs it."""
+    if len(values) < _MANY or not batch_hashing.IS_COMPILED:
+        return None
+    if type(values) is PackedCells:
+        joined = values.text if values.shortest > 0 and values.longest <= batch_hashing.LONGEST else b""
+    else:
+        usable = hashing.usable(values, batch_hashing.LONGEST)
+        joined = BETWEEN.join(usable) if len(usable) == len(values) else b""
+    is_plain = joined.isascii() and not hashing.has_any(joined, b"%&\\" + signs)
+    return joined if is_plain and joined.count(BETWEEN) == len(values) - 1 else None
+
+
 class SubjectHasher:
     """The keyed hash of a value, which is the same however the value is written."""
 
     def __init__(self, key: bytes) -> None:
         # BLAKE2 cannot be extended, so a key in front makes it a MAC, with half the work of its keyed mode.
-        self._keyed = hashlib.blake2b(hmac.digest(key, b"subjects", "sha256"), digest_size=SIZE)
+        self._key = hmac.digest(key, b"subjects", "sha256")
+        self._keyed = hashlib.blake2b(self._key, digest_size=SIZE)
+        self._thread = ThreadPoolExecutor(1, "subjects")
 
     def __call__(self, value: bytes) -> bytes:
         return self.each([value])
@@ -104,6 +122,10 @@ class SubjectHasher:
         if not joined.isascii() or hashing.has_any(joined, b"%&\\" + signs):
             return None
         return hashing.digests(self._keyed, _all_normalised(usable, joined))
+
+    def start(self, pieces: list[bytes]) -> Future[bytes]:
+        """Hashes what `_as_batch` gave, in a thread that runs beside the loop."""
+        return self._thread.submit(batch_hashing.digests, self._key, BETWEEN.join(pieces), BETWEEN[0])
 
     def of_field(self, field: str, values: Sequence[bytes | None]) -> bytes:
         """The hashes of those that can name somebody, each read without its escapes and its invisible characters."""
@@ -138,13 +160,39 @@ class SubjectCollector:
     def __init__(self, hasher: SubjectHasher) -> None:
         self.hasher = hasher
         self._hashes: defaultdict[tuple[str, str], hashing.SortedHashes] = defaultdict(hashing.SortedHashes)
+        # The values that are gathered for the hasher's thread, their size, and the batches that it has.
+        self._gathered: dict[tuple[str, str], list[bytes]] = {}
+        self._size = 0
+        self._started: list[tuple[tuple[str, str], Future[bytes]]] = []
 
     def __len__(self) -> int:
+        """It leaves out what is still being hashed."""
         return sum(map(len, self._hashes.values())) or len(self._hashes)
 
+    def __bool__(self) -> bool:
+        return bool(self._hashes or self._gathered or self._started)
+
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
-        if hashes := self.hasher.of_field(field, list(values)):
+        values = list(values)
+        if not self.add_many(how, field, values) and (hashes := self.hasher.of_field(field, values)):
             self._hashes[how, field].update(hashes)
+
+    def add_many(self, how: How, field: str, values: Sequence[bytes | None], signs: bytes = b"") -> bool:
+        """Has the values hashed beside the loop. Returns False, and does nothing, unless they suit that."""
+        if (joined := _as_batch(values, signs)) is None:
+            return False
+        self._gathered.setdefault((how, field), []).append(joined)
+        self._size += len(joined)
+        if self._size > _BATCH_BYTES:
+            self._hand_over()
+        return True
+
+    def _hand_over(self) -> None:
+        """Takes the thread's last batches, which have had time to end, and gives it what has been gathered since."""
+        for key, hashes in self._started:
+            self._hashes[key].update(hashes.result())
+        self._started = [(key, self.hasher.start(pieces)) for key, pieces in self._gathered.items()]
+        self._gathered, self._size = {}, 0
 
     def add_hashes(self, how: str, field: str, hashes: bytes) -> None:
         self._hashes[how, field].update(hashes)
@@ -153,7 +201,10 @@ class SubjectCollector:
         """Notes that something was read which may be personal, and which does not say whose it is."""
         self._hashes["unattributed", ""] = hashing.SortedHashes()
 
-    def take(self) -> list[SubjectHashes]:
+    def take(self, *, waits: bool = True) -> list[SubjectHashes]:
+        """Unless it `waits`, what is still being hashed is left for the next time."""
+        while waits and (self._gathered or self._started):
+            self._hand_over()
         parts = [SubjectHashes(how, field, hashes.joined()) for (how, field), hashes in self._hashes.items()]
         self._hashes.clear()
         return parts

@@ -84,6 +84,8 @@ def in_plain_rows(
     named: list[Cells] = []
     for place, field, signs in naming(rows.plan):
         named.append(there := cells[place])
+        if collector.add_many("returned", field, there, signs):
+            continue
         hashes = collector.hasher.of_plain(there, signs)
         # A value that is too long to be hashed may be a list of addresses.
         if hashes is None or (len(hashes) < SIZE * len(there) and len(hashes) < SIZE * sum(map(bool, there))):

@@ -123,7 +123,8 @@ class ResultChecks:
     def log_subjects(self, found: Mapping[str, int]) -> None:
         self._subjects_logged = self.clock.monotonic()
         facts = by_treatment(found, self.policy.masker.plan.reveal | self.masker.plan.reveal)
-        self.log.note("subjects", step=self.step.number, subjects=self.subjects.take(), **facts)
+        hashes = self.subjects.take(waits=not self.has_many_subjects)
+        self.log.note("subjects", step=self.step.number, subjects=hashes, **facts)
 
     def record(self, **facts: object) -> None:
         self.log.record(self.step.number, **facts)

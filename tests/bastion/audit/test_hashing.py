@@ -1,6 +1,7 @@
 """The compiled loops against their plain form, and against what they stand for."""
 
 import hashlib
+import hmac
 import random
 
 from bastion.audit.subjects import HashedSubjects, SubjectCollector, SubjectHasher
@@ -58,3 +59,30 @@ def test_a_column_is_hashed_as_its_values_are_one_by_one():
         packed = PackedCells(BETWEEN.join(NULL if each is None else each for each in cells), 12, min(sizes), max(sizes))
         hashes = b"".join(hasher(cell) for cell in cells if cell and len(cell) <= 320)
         assert hasher.of_plain(packed) == hasher.of_plain(cells) == hashes
+
+
+def test_a_batch_gets_the_hashes_that_hashlib_gives():
+    dice, hasher, key = random.Random(4), SubjectHasher(b"key"), hmac.digest(b"key", b"subjects", "sha256")
+    for _ in range(150):
+        alphabet = dice.choice([b"00 .-1", b"0@ Aa\t.", b"Zz[`{09\x1f\x7f", bytes(range(1, 128))])
+        values = [bytes(dice.choices(alphabet, k=dice.choice([0, 1, 2, 3, 9, 95, 96]))) for _ in range(4)]
+        for form in both_forms("bastion.audit.batch_hashing"):
+            assert form.digests(key, BETWEEN.join(values), 0) == b"".join(map(hasher, values)), values
+    for form in both_forms("bastion.audit.batch_hashing"):
+        assert outcome(form.digests, key, b"a\0" + b"b" * 97, 0)[0] == "ValueError"
+
+
+def test_no_hash_is_lost_while_a_thread_makes_them():
+    dice, hasher = random.Random(5), SubjectHasher(b"key")
+    collector, wanted, taken = SubjectCollector(hasher), set(), []
+    for batch in range(60):
+        field = dice.choice(["email", "cpf"])
+        values = [b"User%d@example.com" % dice.randrange(10**6) for _ in range(dice.choice([3, 64, 2000]))]
+        values += dice.choice([[], [], [], [None], [b"a" * 97], [b"a%40b.c"], [b"a\0b"], ["é@b.c".encode()]])
+        collector.add("returned", field, values)
+        assert collector
+        wanted |= {(field, hasher.of_field(field, [value])) for value in values if value}
+        taken += collector.take(waits=False) if batch % 7 == 0 else []
+    taken += collector.take()
+    assert not collector
+    assert {(part.field, part.hashes[at : at + 8]) for part in taken for at in range(0, len(part.hashes), 8)} == wanted
