@@ -165,7 +165,7 @@ class Relay:
             (1, lambda: services.drift.poll(leads=services.relays.leads)),
             (1, self._follow_rotation),
             (1, self._rotate_journal),
-            (2, GarbageCollector(self._gate.has_bulk_work).poll),
+            (2, GarbageCollector(self._gate.has_bulk_work, lambda: self._gate.census().total()).poll),
             (login_refusals.FLUSH_SECONDS, services.refusals.flush),
             (DAY, self._renew_tls),
             (0.25, self._lead),

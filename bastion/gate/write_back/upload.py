@@ -1,4 +1,5 @@
 import asyncio
+import re
 from collections.abc import Callable, Iterable
 
 from bastion.gate.write_back.memory import SessionMemory
@@ -9,6 +10,8 @@ from protocols.contract import Refused
 
 # The bytes that are checked in one turn of the loop. Each run of stars costs some microseconds.
 _AT_ONCE, _AMONG_STARS = 32 << 10, 2 << 10
+# Three stars, which JSON or a shell may have escaped. A shorter run has one of the common shapes.
+_LONG_RUN = re.compile(rb"\*\\*+\*\\*+\*")
 
 
 class UploadGuard:
@@ -53,7 +56,7 @@ class UploadGuard:
             self._looked = now
             self._shown |= await _shown(memory, COMMON_SHAPES)
             self._common = set(COMMON_SHAPES - self._shown)
-        if self._common == COMMON_SHAPES and b"***" not in text and b"\\*" not in text:
+        if self._common == COMMON_SHAPES and not _LONG_RUN.search(text):
             return
         sent = SentText(text)
         self._shown |= await _shown(memory, sent.shapes - self._shown - self._common)

@@ -91,3 +91,19 @@ def test_a_collection_waits_a_little_for_a_large_document_in_a_busy_process(coll
         collector.poll()
     assert document
     assert watched() is None
+
+
+def test_a_burst_of_logins_needs_no_collection_but_its_end_does(collector):
+    sessions = []
+    counting = GarbageCollector(sessions=lambda: len(sessions))
+    knot = Knot()
+    gc.collect(1)
+    watched = weakref.ref(knot)
+    del knot
+    sessions += [[Knot() for _ in range(500)] for _ in range(100)]
+    gc.collect(1)
+    counting.poll()
+    assert watched() is not None
+    sessions.clear()
+    counting.poll()
+    assert watched() is None
