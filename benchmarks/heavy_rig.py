@@ -27,7 +27,7 @@ from tests.harness.sshd import Sshd
 from tests.harness.waiting import until
 
 _TYPING = {"id": "typing", "users": ["bruno"], "targets": ["web-1"], "logins": ["deploy"]}
-_TOO_LARGE = re.compile(rb"max_message|larger than|too large")
+_TOO_LARGE = re.compile(r"(larger|longer) than|too large")
 _PATIENCE = 1200
 
 
@@ -73,10 +73,16 @@ class HeavyRig:
             stdout.seek(0)
             stderr.seek(0)
             done = subprocess.CompletedProcess(given.name, running.returncode, stdout.read(), stderr.read())
-        refused = bool(done.returncode and _TOO_LARGE.search(done.stderr[-2000:] + done.stdout[-2000:]))
+        refused = bool(done.returncode and _TOO_LARGE.search(self._last_reasons()))
         if not (refused or given.went_well(done)):
             raise WrongResult(f"{given.name} ended with {done.returncode}: {(done.stdout[:300], done.stderr[-500:])}")
         return Cost(max(echoes), step, spent, max(peak - memory, 0), refused)
+
+    def _last_reasons(self) -> str:
+        """What the log says of the last session. A client whose answer has begun can only be cut off."""
+        events = self.bastion.events(user="ana")
+        last = [event for event in events if event["type"] == "session.start"][-1]["session"]
+        return " ".join(event.get("reason", "") for event in events if event.get("session") == last)
 
 
 @contextmanager

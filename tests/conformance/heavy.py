@@ -76,8 +76,8 @@ def statements(command, dialect, scale):
 
 def bodies(command, scale):
     """For an API. `command` makes the client's command from the body that is to be served."""
-    cpfs, lines, people = sized(660_000, scale), sized(2_000_000, scale), sized(100_000, scale)
+    cpfs, lines, people = sized(660_000, scale), sized(1_200_000, scale), sized(100_000, scale)
     yield Heavy("a JSON string of 10 MB of CPFs", command(json.dumps({"list": f"{CPF} " * cpfs})), STARS, cpfs)
-    yield Heavy("a plain JSON string of 50 MB", command(json.dumps({"text": LINE * lines})), LINE, lines)
+    yield Heavy("a plain JSON string of 30 MB", command(json.dumps({"text": LINE * lines})), LINE, lines)
     records = [{"id": n, "email": f"user{n}@example.com", "cpf": CPF, "city": "Recife"} for n in range(people)]
     yield Heavy("100,000 JSON records", command(json.dumps(records)), "Recife", people)

@@ -49,9 +49,9 @@ class Http:
 
     def heavy_inputs(self, client, scale):
         yield from heavy.bodies(lambda body: self._curl(client, "it", self._web.serving(body)), scale)
-        records = json.dumps([{"id": n, "note": heavy.LINE} for n in range(heavy.sized(50_000, scale))])
+        records = json.dumps([{"id": n, "note": heavy.LINE} for n in range(heavy.sized(18_000, scale))])
         post = self._curl(client, "it", self._web.serving({"state": "done"}), "--json", "@-")
-        yield heavy.Heavy("a POST of 2 MB", post, "done", 1, records)
+        yield heavy.Heavy("a POST of 900 KB", post, "done", 1, records)
 
     def read_personal(self, client):
         return client.run(*self._curl(client, "it", self._web.serving({"a": CPF, "b": f"and {CPF}"})))

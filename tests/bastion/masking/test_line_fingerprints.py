@@ -137,3 +137,9 @@ def test_the_count_is_bounded_and_later_lines_are_still_refused(seed):
     for line in (masked[0], *rng.sample(masked, 20), masked[-1]):
         assert not memory.kept.isdisjoint(each for each, _ in SentText(line).fingerprints({b"14"}))
         assert memory.refused_line(cut(rng, line)) == 0
+
+
+@pytest.mark.parametrize("escape", [b"\\", b"\\\\"])
+def test_a_mask_whose_stars_are_escaped_is_refused(engine, escape):
+    shown, memory = read(engine, random.Random(0), b"owner 529.982.247-25 left")
+    assert memory.refused_line([shown.replace(b"*", escape + b"*")]) == 0
