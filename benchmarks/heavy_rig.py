@@ -27,7 +27,7 @@ from tests.harness.sshd import Sshd
 from tests.harness.waiting import until
 
 _TYPING = {"id": "typing", "users": ["bruno"], "targets": ["web-1"], "logins": ["deploy"]}
-_TOO_LARGE = re.compile(r"(larger|longer) than|too large")
+_TOO_LARGE = re.compile(r"(larger|longer) than|too large|over the limit")
 _PATIENCE = 1200
 
 
