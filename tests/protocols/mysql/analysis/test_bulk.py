@@ -85,7 +85,8 @@ def test_a_doubt_names_its_character_in_the_whole_statement(session):
 
 
 def test_parameters_share_the_fate_of_those_that_are_kept(session, monkeypatch):
-    sql = f"insert into customers (id, email, city) values {'(?, ?, ?), ' * 800}(?, 'x', ?) returning ?"
+    sql = f"insert into customers (id, email, city) values {'(?, ?, ?), ' * 800}(?, 'x', ?)"
+    sql += " on duplicate key update city = ?"
     values = [b"%d" % n for n in range(sql.count("?"))]
     assert both(session, sql, monkeypatch, values)["arguments"][-6:] == ("2397", "***", "2399", "2400", "2401", "2402")
 
@@ -183,6 +184,7 @@ def test_the_lexer_does_not_depend_on_where_its_windows_end(monkeypatch):
 def test_an_upsert_may_name_the_new_value_as_django_does_on_mariadb(session):
     sql = "insert into customers (id, city) values (1, 'Natal') on duplicate key update `city` = {}(`city`)"
     action = session.describe(sql.format("VALUE")).action
-    assert (action.understood and not action.leak) == session.describer.context().dialect.mariadb
+    # MySQL has no such function, and refuses the statement itself.
+    assert action.understood and not action.leak
     # In quotes, it is a stored function.
     assert not session.describe(sql.format("`values`")).action.understood
