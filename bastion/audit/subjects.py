@@ -84,6 +84,10 @@ def _all_normalised(values: Sequence[bytes], joined: bytes) -> list[bytes]:
     return list(map(normalised, values))
 
 
+def _is_plain(text: bytes, signs: bytes) -> bool:
+    return text.isascii() and not hashing.has_any(text, b"%&\\" + signs)
+
+
 def _as_batch(values: Sequence[bytes | None], signs: bytes) -> bytes | None:
     """The values joined, if they are many, and each is short and as `SubjectHasher.of_plain` needs it."""
     if len(values) < _MANY or not batch_hashing.IS_COMPILED:
@@ -93,8 +97,7 @@ def _as_batch(values: Sequence[bytes | None], signs: bytes) -> bytes | None:
     else:
         usable = hashing.usable(values, batch_hashing.LONGEST)
         joined = BETWEEN.join(usable) if len(usable) == len(values) else b""
-    is_plain = joined.isascii() and not hashing.has_any(joined, b"%&\\" + signs)
-    return joined if is_plain and joined.count(BETWEEN) == len(values) - 1 else None
+    return joined if _is_plain(joined, signs) and joined.count(BETWEEN) == len(values) - 1 else None
 
 
 class SubjectHasher:
@@ -119,7 +122,7 @@ class SubjectHasher:
             usable, joined = cast(Sequence[bytes], values), values.text
         else:
             joined = BETWEEN.join(usable := hashing.usable(values, _LONGEST))
-        if not joined.isascii() or hashing.has_any(joined, b"%&\\" + signs):
+        if not _is_plain(joined, signs):
             return None
         return hashing.digests(self._keyed, _all_normalised(usable, joined))
 

@@ -18,7 +18,7 @@ import click
 import uvloop
 
 from bastion.archive.storage import open_storage
-from bastion.audit import hashing, unsealed
+from bastion.audit import batch_hashing, unsealed
 from bastion.base.clock import Clock
 from bastion.base.disk import is_read_only
 from bastion.cli import tree
@@ -88,7 +88,7 @@ def check(path: Path) -> None:
         f"grants: {len(policy.grants)}, rules: {len(policy.rules)}, masks: {len(policy.masks)}"
     )
     # An install compiles all such modules or none.
-    if str(hashing.__file__).endswith(".py"):
+    if not batch_hashing.IS_COMPILED:
         cure = "install a C compiler and Python's headers, then reinstall it with pip's --no-cache-dir"
         click.echo(f"warning: Bastion is not compiled, so large results will be several times slower; {cure}", err=True)
     if settings.people:
